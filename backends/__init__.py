@@ -1,0 +1,1 @@
+"""Talking to models: the client, the three APIs, usage, the judge and the embedded models."""

@@ -1,0 +1,1 @@
+"""Arguments in, calls out. Each command imports what it needs when it runs, so `--help` is instant."""

@@ -1,0 +1,1 @@
+"""Offline work: tables, collecting, grading, training and evaluation."""

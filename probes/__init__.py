@@ -1,0 +1,1 @@
+"""Text in, predictions out: the encoder, the heads and the probe folder."""

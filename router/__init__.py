@@ -1,0 +1,1 @@
+"""Predictions and prices in, a decision out."""

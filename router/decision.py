@@ -1,0 +1,19 @@
+"""One request's decision, with what it was based on."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    p_success: float
+    output_tokens: float
+    cost_usd: float
+    utility: float
+
+
+@dataclass(frozen=True)
+class Decision:
+    backend: str
+    reason: str  # one word from a bounded set, so that it can be a header and a metric's label
+    candidates: tuple[Candidate, ...] = ()  # in the config's order; empty when the encoder did not run
