@@ -1,0 +1,187 @@
+"""PROMPTS and RESULTS tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import polars as pl
+
+from proberoute.lab.cells import AMOUNTS, ROW, Cells
+from proberoute.lab.prompt_formats import Conversation, parse_conversation
+from proberoute.lab.table_reading import read_table
+from proberoute.lab.table_writing import write_table
+from proberoute.probes.conversation import estimate_tokens, scoring_text
+from proberoute.probes.errors import TableError
+from proberoute.probes.prediction import Bools, Floats, Ints
+
+__all__ = ["Prompts", "Results", "read_prompts", "read_results", "write_table"]
+
+Rows = Ints | Bools | list[int]
+
+_DIFFICULTY_COLUMNS = ("human_difficulty", "difficulty", "level")
+_DIFFICULTY_WORDS = {"easy": "1", "medium": "2", "hard": "3"}
+# What `collect` writes for each answer. Any other column describes the prompt, and is carried through.
+ANSWER_COLUMNS = (
+    "model",
+    "score",
+    *AMOUNTS,
+    "response",
+    "samples",
+    "success_rate",
+    "greedy",
+    "maj_at_k",
+    "pass_at_k",
+)
+
+
+@dataclass(frozen=True)
+class Prompts:
+    ids: list[str]
+    texts: list[str]  # what the encoder scores
+    input_tokens: Floats  # estimated from the messages, as the gateway does
+    messages: list[Conversation]
+    references: list[str | None]
+    tasks: list[str | None]
+    splits: list[str | None]  # in lower case
+    human_difficulty: Floats  # NaN where missing
+    columns: pl.DataFrame  # the table's own columns, a row for each prompt
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Rows) -> "Prompts":
+        picked = np.arange(len(self))[rows]
+        taken: dict[str, Any] = {
+            name: [values[row] for row in picked.tolist()] if isinstance(values, list) else values[picked]
+            for name, values in vars(self).items()
+        }
+        return Prompts(**taken)
+
+
+@dataclass(frozen=True)
+class Results:
+    """Every array is (prompts, models), and NaN where the table has no value."""
+
+    prompts: Prompts
+    models: tuple[str, ...]
+    score: Floats
+    input_tokens: Floats
+    output_tokens: Floats
+    cost_usd: Floats
+
+    def __len__(self) -> int:
+        return len(self.prompts)
+
+    def take(self, rows: Rows) -> "Results":
+        arrays = (getattr(self, name)[rows] for name in ("score", *AMOUNTS))
+        return Results(self.prompts.take(rows), self.models, *arrays)
+
+
+def read_prompts(path: Path) -> Prompts:
+    """One prompt for each distinct id, in the table's order."""
+    return _distinct_prompts(_with_ids(Cells(read_table(path), path)))
+
+
+def read_results(path: Path, models: Sequence[str] | None = None) -> Results:
+    """The named models' results, or all. Rows that repeat a prompt and model are averaged."""
+    cells = Cells(read_table(path), path)
+    if missing := [name for name in ("model", "score") if name not in cells.table]:
+        raise TableError(
+            f"{path} has no column named {' or '.join(missing)}; results need id, prompt, model and score, "
+            "as `proberoute collect` writes them"
+        )
+    cells = _with_ids(cells)
+    chosen = _choose_models(cells, models)
+    prompts = _distinct_prompts(cells)
+
+    values = [cells.numbers("score", highest=1), *(cells.numbers(name) for name in AMOUNTS)]
+    prompt_index = cells.table["id"].cast(pl.Enum(prompts.ids)).to_physical()
+    model_index = cells.words("model").cast(pl.Enum(chosen), strict=False).to_physical()
+    means = (
+        pl.DataFrame([prompt_index, model_index, *values]).drop_nulls("model").group_by("id", "model").mean()
+    )
+    arrays = np.full((len(values), len(prompts), len(chosen)), np.nan)
+    arrays[:, means["id"].to_numpy(), means["model"].to_numpy()] = means.drop("id", "model").to_numpy().T
+    return Results(prompts, chosen, *arrays)
+
+
+def _choose_models(cells: Cells, wanted: Sequence[str] | None) -> tuple[str, ...]:
+    names = cells.words("model")
+    cells.refuse(names.is_null(), "model", "name the model on every row")
+    respelled = names.is_first_distinct() & ~names.str.to_lowercase().is_first_distinct()
+    cells.refuse(respelled, "model", "an earlier row has it in another letter case, so spell them alike")
+    found = names.unique(maintain_order=True).to_list()
+    if unknown := [name for name in wanted or () if name not in found]:
+        raise TableError(f"{cells.path} has no results for {', '.join(unknown)}; it has {', '.join(found)}")
+    return tuple(dict.fromkeys(wanted or found))
+
+
+def _with_ids(cells: Cells) -> Cells:
+    """Without an id column, prompts are numbered from 1, and in results equal prompts share a number."""
+    ids = cells.words("id")
+    if ids.null_count() < len(ids):
+        cells.refuse(ids.is_null(), "id", "give every row an id, or remove the column")
+    else:
+        same = [name for name in ("prompt", "messages", "split") if name in cells.table]
+        first_row = pl.col(ROW).min().over(same) if "model" in cells.table else pl.col(ROW)
+        ids = cells.table.select(first_row.rank("dense").cast(pl.String)).to_series()
+    return Cells(cells.table.with_columns(id=ids), cells.path)
+
+
+def _distinct_prompts(cells: Cells) -> Prompts:
+    table = cells.table.drop(ANSWER_COLUMNS, strict=False)
+    if "split" in table:
+        table = table.with_columns(cells.words("split").str.to_lowercase())
+    # A prompt's details may stand on just one of its rows, but they may not differ between them.
+    firsts = table.group_by("id", maintain_order=True).agg(pl.all().first(ignore_nulls=True))
+    row_of_id = table["id"].cast(pl.Enum(firsts["id"])).to_physical()
+    for name in ("prompt", "messages", "split"):
+        if name in table:
+            differs = table[name].is_not_null() & table[name].ne_missing(firsts[name].gather(row_of_id))
+            cells.refuse(differs, "id", f"an earlier row has this id with another {name}")
+
+    cells = Cells(firsts, cells.path)
+    messages, answers = _conversations(cells)
+    references = cells.words("reference").fill_null(pl.Series(answers, dtype=pl.String))
+    return Prompts(
+        ids=firsts["id"].to_list(),
+        texts=[scoring_text(conversation) for conversation in messages],
+        input_tokens=np.array([estimate_tokens(conversation) for conversation in messages], dtype=float),
+        messages=messages,
+        references=references.to_list(),
+        tasks=cells.words("task").to_list(),
+        splits=cells.words("split").to_list(),
+        human_difficulty=_human_difficulty(cells),
+        columns=firsts,
+    )
+
+
+def _conversations(cells: Cells) -> tuple[list[Conversation], list[str | None]]:
+    prompts, conversations = cells.words("prompt"), cells.column("messages")
+    cells.refuse(prompts.is_null() & conversations.is_null(), "prompt", "give a prompt or messages")
+    parsed: list[tuple[Conversation, str | None]] = []
+    cell: Any
+    for row, prompt, cell in zip(cells.table[ROW], prompts.to_list(), conversations.to_list(), strict=True):
+        try:
+            parsed.append(
+                ([{"role": "user", "content": prompt}], None) if cell is None else parse_conversation(cell)
+            )
+        except ValueError as error:
+            cause = "not JSON" if isinstance(error, orjson.JSONDecodeError) else error
+            raise TableError(
+                f"{cells.path} row {row}: messages is {cause}; "
+                'write it as [{"role": "user", "content": "..."}]'
+            ) from error
+    return [messages for messages, _ in parsed], [answer for _, answer in parsed]
+
+
+def _human_difficulty(cells: Cells) -> Floats:
+    name = next((name for name in _DIFFICULTY_COLUMNS if name in cells.table), _DIFFICULTY_COLUMNS[0])
+    text = cells.words(name).str.to_lowercase().replace(_DIFFICULTY_WORDS).str.replace(r"^level\s*", "")
+    levels = text.str.replace(",", ".").cast(pl.Float64, strict=False)
+    if name == "human_difficulty":  # the other names may mean something else, so they raise no error
+        cells.refuse(text.is_not_null() & levels.is_null(), name, "give a number, or leave it empty")
+    return np.where(np.isfinite(numbers := levels.to_numpy()), numbers, np.nan)
