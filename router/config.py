@@ -1,43 +1,187 @@
 """router.yaml."""
 
+import os
+import re
 from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from proberoute.probes.errors import ConfigError, describe_invalid
+from proberoute.router.known import ApiName, Auth, Feature, Host, known_host
 from proberoute.router.policies import PolicyConfig
-from proberoute.router.prices import Price, look_up_price
+from proberoute.router.prices import Price, look_up_context_window, look_up_price
+
+AUTO = "auto"  # the model name that asks for routing
 
 
-class BackendConfig(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
+
+class BackendConfig(_Section):
     name: str
     base_url: str
-    model: str
-    head: str | None = None
-    api_key_env: str | None = None
+    model: str = Field(min_length=1)
+    head: str | None = None  # None: the head with this backend's name
     price: Price | None = None
+    timeout_s: PositiveFloat = 900  # the longest silence; some models think for minutes
+
+    # Left out, each of these is what a well-known host or model needs.
+    api_key_env: str | None = None
+    auth: Auth | None = None
+    apis: list[ApiName] | None = Field(default=None, min_length=1)
+    context_window: PositiveInt | None = None
+    accepts: list[Feature] | None = None
+    stream_usage: bool | None = None
+    max_tool_id_length: int | None = Field(default=None, ge=8)
+
+    params: dict[str, JsonValue] = {}
+    rename: dict[str, str] = {}
+    drop: list[str] = []
+    developer_role: bool = True  # False: sent as `system`
+    reasoning_history: Literal["keep", "strip", "require"] = "keep"
+
+    @field_validator("name")
+    @classmethod
+    def _fits_a_header(cls, name: str) -> str:
+        if name == AUTO or not re.fullmatch(r"[!-~]([ -~]{0,126}[!-~])?", name):
+            raise ValueError(f"give up to 128 printable ASCII characters, other than {AUTO!r}")
+        return name
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_a_plain_url(cls, base_url: str) -> str:
+        url = urlsplit(base_url)
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in base_url:
+            raise ValueError("give a URL such as https://api.openai.com/v1")
+        if url.username is not None:
+            raise ValueError("keep keys out of the URL; name their variable in api_key_env")
+        return base_url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_not_the_key(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[A-Za-z_]\w{0,27}", name):
+            raise ValueError("give the name of an environment variable, not the key itself")
+        return name
+
+    @model_validator(mode="after")
+    def _leaves_the_request_whole(self) -> Self:
+        changed = {*self.params, *self.rename, *self.rename.values(), *self.drop}
+        if fixed := changed & {"model", "messages", "input", "stream"}:
+            raise ValueError(f"params, rename and drop cannot change {' or '.join(sorted(fixed))}")
+        return self
+
+    @property
+    def host(self) -> Host:
+        return known_host(self.base_url)
 
     def resolved_price(self) -> Price:
-        return self.price or look_up_price(self.model, self.base_url)
+        try:
+            return self.price or look_up_price(self.model, self.base_url)
+        except ConfigError as error:
+            raise ConfigError(f"backend {self.name!r}: {error}") from None
+
+    def resolved_context_window(self) -> int | None:
+        return self.context_window or look_up_context_window(self.model, self.base_url)
+
+    def resolved_key_env(self) -> str | None:
+        return self.api_key_env or self.host.api_key_env
+
+    def api_key(self) -> str | None:
+        if (variable := self.resolved_key_env()) is None:
+            return None
+        key = os.environ.get(variable, "").strip()
+        if not key:
+            raise ConfigError(f"backend {self.name!r} needs its key: set {variable}")
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigError(f"{variable} holds a line break or a character that no key has; set it again")
+        return key
 
 
-class RouterConfig(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class Limits(_Section):
+    max_body_mb: PositiveFloat = 64  # after decompression
+    max_nesting: int = Field(default=200, ge=8, le=500)
+    max_in_flight: PositiveInt = 8000
+    requests_per_minute: PositiveInt = 600_000  # for each client key
+    encoder_queue: PositiveInt = 64
+    encoder_timeout_s: PositiveFloat = 10
 
+
+class Faults(_Section):
+    fall_back_to_weaker: bool = False
+    skip_after_failures: PositiveInt = 5
+    skip_for_s: PositiveFloat = 10
+    heartbeat_s: PositiveFloat = 10
+    drain_s: PositiveFloat = 600
+
+
+class RouterConfig(_Section):
     probe: Path | None = None  # None: the starter probe
     backends: list[BackendConfig] = Field(min_length=1)
     reference: str | None = None  # None: the most accurate backend
+    passthrough: str | None = None  # None: other models are a 404
     policy: PolicyConfig = PolicyConfig()
+    limits: Limits = Limits()
+    faults: Faults = Faults()
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        names = [backend.name for backend in self.backends]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"two backends are named {min(repeated)!r}")
+        for key, name in (("reference", self.reference), ("passthrough", self.passthrough)):
+            if name is not None and name not in names:
+                raise ValueError(f"{key}: no backend is named {name!r}; choose from {', '.join(names)}")
+        return self
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would silently lose a backend or a policy."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.append(key.value)
+        return super().construct_mapping(node, deep)
 
 
 def load_config(path: Path) -> RouterConfig:
     try:
-        config = RouterConfig.model_validate(yaml.safe_load(path.read_bytes()))
-    except ValidationError as error:
-        raise ConfigError(f"{path}: {describe_invalid(error)}") from error
-    except (OSError, yaml.YAMLError) as error:
+        settings = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+    except yaml.MarkedYAMLError as error:
+        # The error's own text quotes the line, which might hold a key.
+        line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{path}{line} is not valid YAML: {error.problem}") from error
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise ConfigError(f"cannot read {path}: {error}") from error
-    return config.model_copy(update={"probe": config.probe and path.parent / config.probe})
+    if not isinstance(settings, dict):
+        raise ConfigError(f"{path} holds no settings; it needs at least a `backends:` list")
+    config = parse_config(settings, str(path))
+    return config.model_copy(update={"probe": config.probe and path.parent / config.probe.expanduser()})
+
+
+def parse_config(settings: dict[str, Any], source: str) -> RouterConfig:
+    try:
+        # A section whose lines are all commented out reads as null.
+        return RouterConfig.model_validate(
+            {key: value for key, value in settings.items() if value is not None}
+        )
+    except ValidationError as error:
+        problems = describe_invalid(error).replace("Extra inputs are not permitted", "unknown key")
+        raise ConfigError(f"{source}: {problems}") from error

@@ -1,10 +1,25 @@
-"""What a model charges."""
+"""What a model charges, from the user or from the genai-prices catalogue."""
 
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, TypeAdapter, ValidationError
 
 from proberoute.probes.errors import ConfigError, describe_invalid
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+_CATALOGUE_RATES = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cached_input": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+    "cache_write_1h": "cache_write_1h_mtok",
+}
 
 
 class Price(BaseModel):
@@ -15,11 +30,49 @@ class Price(BaseModel):
     input: NonNegativeFloat
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None  # absent: the ordinary input rate, never free
+    cache_write: NonNegativeFloat | None = None  # absent: the ordinary input rate
+    cache_write_1h: NonNegativeFloat | None = None  # absent: the cache_write rate
+    above: "dict[PositiveInt, Price] | None" = None  # the rates for prompts of more than so many tokens
+
+    def for_prompt(self, input_tokens: int) -> "Price":
+        tiers = self.above or {}
+        passed = [start for start in tiers if input_tokens > start]
+        return tiers[max(passed)] if passed else self
 
 
 def look_up_price(model: str, base_url: str | None = None) -> Price:
     """The list price of a model. An unknown price is an error, never zero."""
-    raise ConfigError(f"no price is known for {model!r}; give its input and output price")
+    if price := list_price(model, base_url):
+        return price
+    raise ConfigError(
+        f"no price is known for {model!r}; give its input and output price in USD a million tokens, "
+        "such as {input: 0.2, output: 0.6}"
+    )
+
+
+@lru_cache(maxsize=256)
+def list_price(model: str, base_url: str | None) -> Price | None:
+    entry = _catalogue_entry(model, base_url)
+    if entry is None:
+        return None
+    listed = entry.get_prices(datetime.now(UTC))
+    rates = {
+        ours: rate for ours, key in _CATALOGUE_RATES.items() if (rate := getattr(listed, key)) is not None
+    }
+    if "input" not in rates:
+        return None
+
+    def rates_from(start: int) -> dict[str, Any]:
+        # Embedding models list no output rate.
+        return {"output": 0} | {name: _rate_from(rate, start) for name, rate in rates.items()}
+
+    starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
+    return Price(**rates_from(0), above={start: Price(**rates_from(start)) for start in starts} or None)
+
+
+def look_up_context_window(model: str, base_url: str) -> int | None:
+    entry = _catalogue_entry(model, base_url)
+    return entry.context_window if entry else None
 
 
 def read_prices(path: Path) -> dict[str, Price]:
@@ -29,3 +82,23 @@ def read_prices(path: Path) -> dict[str, Price]:
         raise ConfigError(f"{path}: {describe_invalid(error)}") from error
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"cannot read the prices in {path}: {error}") from error
+
+
+def _rate_from(rate: Any, start: int) -> float:
+    passed = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= start]
+    return float(passed[-1] if passed else getattr(rate, "base", rate))
+
+
+def _catalogue_entry(model: str, base_url: str | None) -> "ModelInfo | None":
+    """The host's own listing of a model, or its maker's when the host is unknown (a proxy, say)."""
+    from genai_prices.data import providers
+
+    # The library's own look-up remembers every name it is asked for, and clients choose these names.
+    hosts = [provider for provider in providers if re.match(provider.api_pattern, base_url or "")]
+    makers = [
+        provider for provider in providers if provider.model_match and provider.model_match.is_match(model)
+    ]
+    for provider in hosts or makers or [provider for provider in providers if provider.id == "openai"]:
+        if entry := provider.find_model(model, all_providers=providers):
+            return entry
+    return None
