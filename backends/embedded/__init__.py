@@ -1,0 +1,17 @@
+"""Two small models, served as an ordinary OpenAI-compatible backend, so that a first run needs no key."""
+
+from proberoute.router.prices import Price
+
+CHEAP_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STRONG_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+REVISIONS = {
+    CHEAP_MODEL: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    STRONG_MODEL: "a10cc1512eabd3dde888204e902eca88bddb4951",
+}
+CONTEXT_WINDOW = 8192
+
+# Nobody bills for these. They follow the compute: a dollar a million tokens for each billion parameters.
+NOMINAL_PRICES = {
+    CHEAP_MODEL: Price(input=0.135, output=0.135),
+    STRONG_MODEL: Price(input=0.36, output=0.36),
+}

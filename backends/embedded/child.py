@@ -1,0 +1,40 @@
+"""The embedded models' process. Its one line of output is the base URL, or why there is none."""
+
+import json
+import os
+import socket
+import sys
+import threading
+from contextlib import redirect_stdout
+from pathlib import Path
+
+
+def main() -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    import uvicorn
+
+    from proberoute.backends.embedded.endpoint import create_app
+    from proberoute.backends.embedded.model import ChatModel
+
+    models = {}
+    for name, folder in json.loads(sys.argv[1]).items():
+        try:
+            with redirect_stdout(sys.stderr):
+                models[name] = ChatModel(Path(folder))
+        except Exception as error:  # each kind of damaged file raises its own library's error
+            cause = str(error).strip().partition("\n")[0]
+            print(f"{name} does not load ({cause}); delete {folder} and its blobs to download it again")
+            return
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    config = uvicorn.Config(create_app(models), log_level="error", timeout_keep_alive=75)
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
+    uvicorn.Server(config).run([listener])
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
