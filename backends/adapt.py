@@ -60,7 +60,7 @@ def _adapt_history(backend: BackendConfig, history: list[Json], api: ApiName) ->
     if not backend.developer_role:
         history = [turn | {"role": "system"} if turn.get("role") == "developer" else turn for turn in history]
     if backend.reasoning_history == "strip":
-        history = [_without_reasoning(turn) for turn in history if turn.get("type") not in _REASONING_TYPES]
+        history = [_without_reasoning(turn) for turn in history if not _is_reasoning(turn)]
     if api != "chat":
         return history
     if backend.reasoning_history == "require":
@@ -70,10 +70,14 @@ def _adapt_history(backend: BackendConfig, history: list[Json], api: ApiName) ->
     return history
 
 
+def _is_reasoning(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("type") in _REASONING_TYPES
+
+
 def _without_reasoning(turn: Json) -> Json:
     turn = {name: value for name, value in turn.items() if name not in _REASONING_FIELDS}
     if isinstance(turn.get("content"), list):
-        turn["content"] = [part for part in turn["content"] if part.get("type") not in _REASONING_TYPES]
+        turn["content"] = [part for part in turn["content"] if not _is_reasoning(part)]
     return turn
 
 

@@ -1,26 +1,102 @@
-"""Turn a conversation into the one text that the encoder scores."""
+"""Turn a conversation, in any of the three APIs' shapes, into the one text that the encoder scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
+
+from proberoute.probes.asking import (
+    is_only_documents,
+    leans_on_context,
+    without_agent_text,
+    without_documents,
+)
 
 Messages = Sequence[Mapping[str, Any]]
 
+MEDIA_PARTS = (
+    "image_url",
+    "input_image",
+    "image",
+    "input_audio",
+    "audio_url",
+    "video_url",
+    "file",
+    "input_file",
+)
+_TEXT_PARTS = (None, "text", "input_text", "output_text")
+_TOKENS_A_MEDIUM = 1000
+_TURNS_OF_CONTEXT = 20
+# Strings that a backend does not bill as text.
+_UNBILLED = frozenset({"role", "type", "signature", "encrypted_content", "cache_control"})
+
 
 def scoring_text(messages: Messages) -> str:
-    """The newest thing that a person asked, or "" when there is no text."""
-    for message in reversed(messages):
-        if message.get("role") == "user" and (text := message_text(message)):
-            return text
-    return ""
+    """The newest thing that a person asked, after what it refers to. "" when there is no text."""
+    turns = _spoken_turns_backward(messages)
+    chain = [next((text for role, text in turns if role == "user"), "")]  # newest first
+    plan = ""
+    for role, text in islice(turns, _TURNS_OF_CONTEXT):
+        if role == "assistant":
+            plan = plan or text
+        elif leans_on_context(chain[-1], after_question=plan.rstrip().endswith(("?", "？"))):
+            chain += [plan, text]
+            plan = ""
+        else:
+            break
+    else:
+        if plan and leans_on_context(chain[-1], after_question=False):
+            chain.append(plan)
+    return "\n\n".join(text for text in reversed(chain) if text)
 
 
 def message_text(message: Mapping[str, Any]) -> str:
-    content = message.get("content") or ""
+    content = message.get("content")
     if isinstance(content, str):
         return content
-    return "\n".join(part["text"] for part in content if "text" in part)
+    parts = content if isinstance(content, list) else []
+    texts = (
+        part.get("text") if isinstance(part, Mapping) and part.get("type") in _TEXT_PARTS else part
+        for part in parts
+    )
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def person_text(message: Mapping[str, Any]) -> str:
+    """What a person wrote in this message: "" for any other role, a tool's result or an agent's reminder."""
+    text = without_agent_text(message_text(message)) if message.get("role") == "user" else ""
+    return "" if text.isspace() else text
 
 
 def estimate_tokens(messages: Messages) -> int:
     """About how many input tokens a backend will bill, without running a tokenizer."""
-    return sum(4 + len(message_text(message).encode(errors="replace")) // 4 for message in messages)
+    return sum(4 + _billed_bytes(message) // 4 for message in messages)
+
+
+def _spoken_turns_backward(messages: Messages) -> Iterator[tuple[str, str]]:
+    documents = ""  # some applications send them in a message of their own, after the question
+    for message in reversed(messages):
+        if text := person_text(message):
+            if is_only_documents(asked := without_documents(text)):
+                documents = documents or text
+            else:
+                documents = ""
+                yield "user", asked
+        elif message.get("role") == "assistant" and (text := message_text(message)):
+            if documents:
+                yield "user", documents
+                documents = ""
+            yield "assistant", text
+    if documents:
+        yield "user", documents
+
+
+def _billed_bytes(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode(errors="replace"))
+    if isinstance(value, list):
+        return sum(map(_billed_bytes, value))
+    if not isinstance(value, Mapping):
+        return 0
+    if value.get("type") in (*MEDIA_PARTS, "base64"):
+        return 4 * _TOKENS_A_MEDIUM
+    return sum(_billed_bytes(item) for key, item in value.items() if key not in _UNBILLED)

@@ -44,7 +44,7 @@ class BackendConfig(_Section):
     auth: Auth | None = None
     apis: list[ApiName] | None = Field(default=None, min_length=1)
     context_window: PositiveInt | None = None
-    accepts: list[Feature] | None = None
+    accepts: dict[Feature, bool] = {}
     stream_usage: bool | None = None
     max_tool_id_length: int | None = Field(default=None, ge=8)
 

@@ -1,0 +1,93 @@
+"""What each API must tell the gateway. Replies are read as they pass, never rebuilt."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any
+
+import orjson
+
+from proberoute.backends.state import State
+from proberoute.backends.usage import Usage, openai_usage
+from proberoute.probes.errors import ProberouteError
+from proberoute.router.known import ApiName
+
+Json = dict[str, Any]
+
+
+class InvalidRequestError(ProberouteError):
+    def __init__(self, message: str, param: str) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class Event(Enum):
+    QUIET = auto()  # carries no output, so another backend could still take over
+    OUTPUT = auto()
+    USAGE = auto()  # carries token counts and nothing else
+    ERROR = auto()
+    END = auto()
+
+
+@dataclass(slots=True)
+class Reading:
+    """What one reply has shown so far."""
+
+    usage: Json = field(default_factory=dict)  # as the backend reported it
+    seen_tokens: float = 0  # output counted by its length, in case no usage comes
+    finishes: int = 0  # answers that gave a reason for stopping
+    error: Any = None
+    state: list[State] = field(default_factory=list)
+
+    def saw_output(self, text: Any) -> None:
+        self.seen_tokens += max(1, len(text) / 4) if isinstance(text, str) else 1
+
+
+class Api(ABC):
+    name: ApiName
+    path: str
+
+    @abstractmethod
+    def history(self, body: Json) -> list[Json]:
+        """The request's turns, oldest first, with its system prompt as one of them."""
+
+    @abstractmethod
+    def read_event(self, event: Json, reading: Reading) -> Event: ...
+
+    def read_done(self, reading: Reading) -> Event | None:
+        """What `data: [DONE]` means here; None if it comes before the answer is whole."""
+        return None
+
+    def is_whole(self, body: Json, reading: Reading) -> bool:
+        """Whether a stream that closed without its last event still gave the whole answer."""
+        return False
+
+    def error_event(self, error: Json, events_sent: int) -> bytes:
+        return b"event: error\ndata: " + orjson.dumps({"type": "error", "error": error}) + b"\n\n"
+
+    def reported_usage(self, usage: Any) -> Usage | None:
+        return openai_usage(usage)
+
+    def billed_usage(self, reading: Reading, input_tokens: int) -> Usage:
+        """The backend's own counts where it gave them, filled in with estimates."""
+        usage = self.reported_usage(reading.usage)
+        if usage and (reading.finishes or reading.error):
+            return usage
+        usage = usage or Usage(input_tokens)
+        return replace(
+            usage, output_tokens=max(usage.output_tokens, round(reading.seen_tokens)), estimated=True
+        )
+
+
+def checked_messages(body: Json) -> list[Json]:
+    messages = body.get("messages")
+    if not isinstance(messages, list) or not messages:
+        raise InvalidRequestError("`messages` must be a list of at least one message", "messages")
+    for index, message in enumerate(messages):
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+            raise InvalidRequestError(f"messages[{index}] must be an object with a `role`", "messages")
+        if not isinstance(message.get("content"), (str, list, type(None))):
+            raise InvalidRequestError(
+                f"messages[{index}].content must be text or a list of parts", "messages"
+            )
+    return messages

@@ -1,0 +1,40 @@
+"""Anthropic's Messages."""
+
+from typing import Any
+
+from proberoute.backends.apis.api import Api, Event, Json, Reading, checked_messages
+from proberoute.backends.state import state_in
+from proberoute.backends.usage import Usage, anthropic_usage
+
+
+class MessagesApi(Api):
+    name = "messages"
+    path = "/messages"
+
+    def history(self, body: Json) -> list[Json]:
+        messages, system = checked_messages(body), body.get("system")
+        return [{"role": "system", "content": system}, *messages] if system else messages
+
+    def read_event(self, event: Json, reading: Reading) -> Event:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            delta = event["delta"]
+            if text := delta.get("text") or delta.get("thinking") or delta.get("partial_json"):
+                reading.saw_output(text)
+            else:
+                reading.state += state_in(delta)
+            return Event.OUTPUT
+        if kind == "error" or event.get("error"):
+            reading.error = event.get("error") or event
+            return Event.ERROR
+        # Input counts come first and output counts last. Later counts are totals, or null.
+        usage = event.get("message", event).get("usage") or {}
+        reading.usage |= {name: count for name, count in usage.items() if count}
+        reading.state += state_in(event)
+        reading.finishes += kind == "message_delta"
+        if kind == "message_stop":
+            return Event.END
+        return Event.QUIET if kind in ("message_start", "ping", "content_block_start") else Event.OUTPUT
+
+    def reported_usage(self, usage: Any) -> Usage | None:
+        return anthropic_usage(usage)

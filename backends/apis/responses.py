@@ -1,0 +1,52 @@
+"""OpenAI's Responses."""
+
+import orjson
+
+from proberoute.backends.apis.api import Api, Event, InvalidRequestError, Json, Reading
+from proberoute.backends.state import state_in
+
+_QUIET = (
+    "response.created",
+    "response.queued",
+    "response.in_progress",
+    "response.output_item.added",
+    "response.content_part.added",
+    "response.reasoning_summary_part.added",
+    "keepalive",
+)
+
+
+class ResponsesApi(Api):
+    name = "responses"
+    path = "/responses"
+
+    def history(self, body: Json) -> list[Json]:
+        items = body.get("input")
+        if isinstance(items, str):
+            items = [{"role": "user", "content": items}]
+        elif not items and any(body.get(key) for key in ("previous_response_id", "conversation", "prompt")):
+            items = []
+        elif not items or not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            raise InvalidRequestError("`input` must be text or a list of at least one item", "input")
+        instructions = body.get("instructions")
+        return [{"role": "system", "content": instructions}, *items] if instructions else items
+
+    def read_event(self, event: Json, reading: Reading) -> Event:
+        if "delta" in event:
+            reading.saw_output(event["delta"])
+            return Event.OUTPUT
+        kind, response = event.get("type"), event.get("response") or {}
+        reading.usage = response.get("usage") or reading.usage
+        reading.state += state_in(event)
+        if kind in ("error", "response.failed") or event.get("error"):
+            reading.error = response.get("error") or event.get("error") or event
+            return Event.ERROR
+        if kind in ("response.completed", "response.incomplete", "response.cancelled"):
+            reading.finishes += 1
+            return Event.END
+        return Event.QUIET if kind in _QUIET else Event.OUTPUT
+
+    def error_event(self, error: Json, events_sent: int) -> bytes:
+        # The API puts the error's fields at the top. The SDK raises only if they are also under `error`.
+        event = {**error, "type": "error", "sequence_number": events_sent, "error": error}
+        return b"event: error\ndata: " + orjson.dumps(event) + b"\n\n"

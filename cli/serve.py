@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from proberoute.probes.errors import ConfigError
+
+
+def serve(
+    config: Annotated[Path | None, typer.Option(help="A router.yaml.")] = None,
+    cheap: Annotated[str | None, typer.Option(metavar="MODEL", help="Your cheap model.")] = None,
+    strong: Annotated[str | None, typer.Option(metavar="MODEL", help="Your strong model.")] = None,
+    base_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where both are served. Default: OpenAI, or Anthropic for Claude."),
+    ] = None,
+    host: Annotated[
+        str, typer.Option(help="Any but a loopback address needs PROBEROUTE_API_KEYS.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+) -> None:
+    """Run the gateway. With no options, it routes between two small models on this machine."""
+    if config and (cheap or strong or base_url):
+        raise ConfigError("give either --config, or --cheap and --strong")
+    if (cheap or strong or base_url) and not (cheap and strong):
+        raise ConfigError("give both --cheap and --strong")
+
+    from proberoute.router.config import load_config
+    from proberoute.router.presets import pair_config
+    from proberoute.server.serving import reserved_port, run_gateway
+
+    with reserved_port(host, port) as listener:
+        if config:
+            run_gateway(load_config(config), listener)
+        elif cheap and strong:
+            run_gateway(pair_config(cheap, strong, base_url), listener)
+        else:
+            from proberoute.server.embedded import NOMINAL_PRICES_NOTE, embedded_config
+
+            with embedded_config() as embedded:
+                run_gateway(embedded, listener, NOMINAL_PRICES_NOTE)

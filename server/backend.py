@@ -1,0 +1,100 @@
+"""A backend while the gateway runs: what it can take, and whether it has been answering."""
+
+import math
+import time
+
+from proberoute.backends.client import BackendClient
+from proberoute.router.config import BackendConfig, Faults
+from proberoute.router.known import MEDIA, known_features
+from proberoute.router.prices import Price, list_price
+from proberoute.server.call import Call
+from proberoute.server.errors import HttpError
+
+# Token counts are estimates. Routing assumes that they run low, and a refusal that they run high.
+_ESTIMATE_AT_WORST, _ESTIMATE_AT_BEST = 4 / 3, 2 / 3
+
+
+class Health:
+    """Skip a backend that keeps failing, and let one request try it again after each pause."""
+
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
+        self._failures = 0
+        self._retry_at = 0.0
+
+    @property
+    def is_up(self) -> bool:
+        return self._failures < self._faults.skip_after_failures
+
+    def take_turn(self) -> bool:
+        if self.is_up:
+            return True
+        if due := time.monotonic() >= self._retry_at:
+            self._pause()
+        return due
+
+    def succeeded(self) -> None:
+        self._failures = 0
+
+    def failed(self) -> None:
+        self._failures += 1
+        self._pause()
+
+    def _pause(self) -> None:
+        self._retry_at = time.monotonic() + self._faults.skip_for_s
+
+
+class Backend:
+    def __init__(
+        self,
+        config: BackendConfig,
+        faults: Faults,
+        accuracy: float,
+        mean_output_tokens: float,
+        is_reference: bool,
+    ) -> None:
+        self.config, self.name = config, config.name
+        self.accuracy, self.mean_output_tokens, self.is_reference = accuracy, mean_output_tokens, is_reference
+        self.client = BackendClient(config)
+        self.health = Health(faults)
+        self.price = config.resolved_price()
+        self.apis = config.apis or config.host.apis
+        self.window = config.resolved_context_window() or math.inf
+        self.gives_stream_usage = (
+            config.host.stream_usage if config.stream_usage is None else config.stream_usage
+        )
+        # The reference is where the user's traffic went before, so it is taken to read their media.
+        assumed = known_features(config.model) | (MEDIA if is_reference else frozenset())
+        self._refused = {feature for feature, accepted in config.accepts.items() if not accepted}
+        self._features = (assumed | set(config.accepts)) - self._refused
+
+    def price_of(self, model: str) -> Price | None:
+        """The price of a model that is passed through to this backend's host."""
+        return self.price if model == self.config.model else list_price(model[:200], self.config.base_url)
+
+    def understands(self, call: Call) -> bool:
+        return call.api.name in self.apis and call.needs <= self._features
+
+    def has_room(self, call: Call) -> bool:
+        return call.input_tokens * _ESTIMATE_AT_WORST + (call.max_output_tokens or 0) <= self.window
+
+    def refusal(self, call: Call) -> HttpError | None:
+        """Why the config rules this backend out. What is merely assumed of it never refuses a request."""
+        if call.api.name not in self.apis:
+            message = f"backend {self.name!r} does not speak the {call.api.name} API (see its `apis`)"
+            return HttpError(400, "unsupported_api", message)
+        if lacking := call.needs & self._refused:
+            message = f"backend {self.name!r} does not accept {' or '.join(sorted(lacking))}"
+            return HttpError(400, "unsupported_feature", message)
+        window = self.config.context_window
+        if (
+            window
+            and call.input_tokens * _ESTIMATE_AT_BEST > window
+            and call.body.get("truncation") != "auto"
+        ):
+            message = (
+                f"the prompt is too long: about {call.input_tokens} tokens, and the maximum context length "
+                f"of backend {self.name!r} is {window} tokens"
+            )
+            return HttpError(400, "context_length_exceeded", message)
+        return None

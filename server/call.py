@@ -1,0 +1,85 @@
+"""One request for a generation, and what it asks of a backend."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from proberoute.backends.apis.api import Api, InvalidRequestError, Json
+from proberoute.backends.client import encode_json
+from proberoute.probes.conversation import estimate_tokens, scoring_text
+from proberoute.router.config import AUTO
+from proberoute.router.known import Feature
+from proberoute.server.errors import HttpError
+
+_MEDIA: dict[str, Feature] = {
+    **dict.fromkeys(("image_url", "input_image", "image", "video_url", "computer_screenshot"), "images"),
+    **dict.fromkeys(("input_audio", "audio_url"), "audio"),
+    **dict.fromkeys(("file", "input_file", "document"), "files"),
+}
+_FEATURE_PARAMS: dict[str, Feature] = {
+    **dict.fromkeys(("tools", "functions"), "tools"),
+    **dict.fromkeys(("logprobs", "top_logprobs"), "logprobs"),
+    **dict.fromkeys(("stop", "stop_sequences"), "stop"),
+    "audio": "audio",
+}
+_OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+
+
+class Call:
+    def __init__(self, api: Api, body: Json, client: str) -> None:
+        self.api, self.body, self.client = api, body, client
+        self.model = requested_model(body)
+        try:
+            self.history = api.history(body)
+        except InvalidRequestError as error:
+            raise HttpError(400, "invalid_request", str(error), error.param) from None
+        self.streams = body.get("stream") is True
+        self.input_tokens = estimate_tokens(self.history)
+        if tools := body.get("tools"):
+            self.input_tokens += len(encode_json(tools)) // 4
+        self.max_output_tokens = next(
+            (_positive(body[name]) for name in _OUTPUT_LIMITS if body.get(name)), None
+        )
+        self.answers = _positive(body.get("n")) or 1
+        self.needs = frozenset(self._features())
+        self.text = scoring_text(self.history)
+
+    def _features(self) -> Iterator[Feature]:
+        body = self.body
+        yield from (feature for name, feature in _FEATURE_PARAMS.items() if body.get(name))
+        if self.answers > 1:
+            yield "n"
+        for holder in (
+            body.get("response_format"),
+            body.get("output_format"),
+            body.get("text"),
+            body.get("output_config"),
+        ):
+            shape = holder.get("format", holder) if isinstance(holder, dict) else None
+            if isinstance(shape, dict) and shape.get("type") == "json_schema":
+                yield "json_schema"
+        for part in parts_of(self.history):
+            kind = part.get("type")
+            if isinstance(kind, str) and kind in _MEDIA:
+                yield _MEDIA[kind]
+            elif part.get("tool_calls") or kind in ("tool_use", "function_call"):
+                yield "tools"
+
+
+def requested_model(body: Json) -> str:
+    model = body.get("model")
+    if not isinstance(model, (str, type(None))):
+        raise HttpError(400, "invalid_request", f'`model` must be text, such as "{AUTO}"', "model")
+    return AUTO if model is None else model
+
+
+def parts_of(node: Any) -> Iterator[Json]:
+    """Every turn and every part, also those inside a tool's result."""
+    for item in node if isinstance(node, list) else [node]:
+        if isinstance(item, dict):
+            yield item
+            if not isinstance(inner := item.get("content") or item.get("output") or "", str):
+                yield from parts_of(inner)
+
+
+def _positive(value: Any) -> int | None:
+    return min(int(value), 10**9) if isinstance(value, (int, float)) and value >= 1 else None

@@ -1,0 +1,109 @@
+"""The ways a backend fails, and what each means for the request."""
+
+import json
+import re
+from typing import Any
+
+import httpx
+import orjson
+
+from proberoute.backends.client import never_sent
+from proberoute.server.backend import Backend
+from proberoute.server.errors import Headers, HttpError
+
+# 401 to 403 are about the gateway's own key for that backend, not about the request.
+_OUTAGE_STATUSES = (401, 402, 403, 408, 429)
+_CANNOT_TAKE = re.compile(
+    rb"context.{0,10}(length|window|size)|too (long|large)|(not |un)support|not a multimodal", re.IGNORECASE
+)
+_STATUS_BY_WORD = {"rate_limit": 429, "quota": 429, "overloaded": 503, "context_length": 400, "invalid_": 400}
+
+
+class BackendFault(HttpError):
+    """`code` names the kind of fault. The backend's own error object, where it gave one, is relayed."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        headers: Headers = (),
+        body: bytes | None = None,
+        billed: bool = True,
+    ) -> None:
+        super().__init__(status, code, message, headers=headers)
+        self.body = body
+        self.billed = billed  # whether the backend may have worked on the request
+
+    @property
+    def is_outage(self) -> bool:
+        return self.status >= 500 or self.status in _OUTAGE_STATUSES
+
+    @property
+    def another_may_succeed(self) -> bool:
+        return self.is_outage or self.code == "error_event" or bool(_CANNOT_TAKE.search(self.body or b""))
+
+    def as_body(self, path: str) -> bytes:
+        return self.body or super().as_body(path)
+
+    def as_object(self) -> dict[str, Any]:
+        own = json_object(self.body or b"").get("error")
+        return own if isinstance(own, dict) else super().as_object()
+
+
+def network_fault(backend: Backend, error: BaseException) -> BackendFault:
+    # The library's message is left out: it can quote a URL or a reply, and so a key.
+    if never_sent(error):
+        return BackendFault(502, "unreachable", f"backend {backend.name!r} cannot be reached", billed=False)
+    if isinstance(error, httpx.TimeoutException):
+        message = f"backend {backend.name!r} was silent for {backend.config.timeout_s:g} s, its timeout_s"
+        return BackendFault(504, "timeout", message)
+    return broken_reply(backend, "its connection broke")
+
+
+def broken_reply(backend: Backend, how: str) -> BackendFault:
+    return BackendFault(502, "broken_reply", f"backend {backend.name!r} gave no whole answer: {how}")
+
+
+def status_fault(backend: Backend, status: int, headers: Headers, body: bytes) -> BackendFault:
+    body = backend.client.redact(body[: 2**20])
+    reply = json_object(body)
+    message = f"backend {backend.name!r} answered {status}: {body[:300].decode(errors='replace')}"
+    return BackendFault(
+        status if 400 <= status < 600 else 502,
+        "rate_limited" if status == 429 else "rejected" if 400 <= status < 500 else "server_error",
+        message,
+        [(name, value) for name, value in headers if name != b"content-type"],
+        body if isinstance(reply.get("error"), dict) else None,
+        billed=False,
+    )
+
+
+def reported_fault(backend: Backend, error: Any) -> BackendFault:
+    """An error inside a reply whose status was 200."""
+    if not isinstance(error, dict):
+        error = {
+            "message": f"backend {backend.name!r}: {error}",
+            "type": "api_error",
+            "param": None,
+            "code": None,
+        }
+    code = error.get("code")
+    words = f"{code} {error.get('type')}"
+    status = next((status for word, status in _STATUS_BY_WORD.items() if word in words), 502)
+    if isinstance(code, int) and 400 <= code < 600:
+        status = code
+    body = backend.client.redact(orjson.dumps({"type": "error", "error": error}))
+    return BackendFault(status, "error_event", f"backend {backend.name!r} reported an error", body=body)
+
+
+def json_object(data: bytes) -> dict[str, Any]:
+    """A backend's JSON object, for reading only; empty if it sent something else."""
+    try:
+        value = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        try:
+            value = json.loads(data)  # Python servers write -Infinity for a log-probability
+        except (ValueError, RecursionError):
+            return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,174 @@
+"""Send one request down its plan, relay the reply, and count what every attempt cost."""
+
+import asyncio
+
+from proberoute.backends.adapt import adapt_body
+from proberoute.backends.apis.api import Json, Reading
+from proberoute.backends.client import encode_json
+from proberoute.backends.state import state_in
+from proberoute.backends.usage import Usage
+from proberoute.probes.conversation import estimate_tokens
+from proberoute.server.backend import Backend
+from proberoute.server.call import Call
+from proberoute.server.conversations import Conversations
+from proberoute.server.errors import Headers, HttpError
+from proberoute.server.exchange import Exchange
+from proberoute.server.faults import BackendFault, broken_reply, json_object, reported_fault
+from proberoute.server.outcome import Attempt, Outcome, reference_cost_usd
+from proberoute.server.planner import Plan
+from proberoute.server.stream import ClientStream, EventRelay
+from proberoute.server.upstream import calling, chunks_of, read_all, reply_headers
+
+PlainReply = tuple[int, bytes, Headers]
+
+
+class Forwarding:
+    def __init__(
+        self,
+        exchange: Exchange,
+        call: Call,
+        outcome: Outcome,
+        reference: Backend,
+        conversations: Conversations,
+    ) -> None:
+        self._exchange, self._call, self._outcome = exchange, call, outcome
+        self._reference, self._conversations = reference, conversations
+        self._passes_through = outcome.decision.reason == "passthrough"
+        self._stream = ClientStream(exchange, call)
+
+    async def run(self, plan: Plan, heartbeat_s: float) -> None:
+        heartbeat = asyncio.create_task(self._stream.keep_alive(heartbeat_s)) if self._call.streams else None
+        try:
+            reply = await self._first_answer(plan.backends)
+        except BackendFault as fault:
+            await self._fail(fault)
+        except asyncio.CancelledError:
+            if self._stream.is_committed:  # a client that is still there learns that the gateway is stopping
+                await self._stream.end(HttpError(503, "shutting_down", "the gateway is shutting down"))
+            raise
+        else:
+            self._outcome.status = reply[0] if reply else 200
+            if reply:
+                self._note_money()
+                await self._exchange.reply(*reply)
+            else:
+                await self._stream.end()
+        finally:
+            if heartbeat:
+                heartbeat.cancel()
+
+    async def _first_answer(self, backends: list[Backend]) -> PlainReply | None:
+        for backend in backends[:-1]:
+            if backend.health.take_turn():
+                try:
+                    return await self._attempt(backend)
+                except BackendFault as fault:
+                    if self._stream.is_committed or not fault.another_may_succeed:
+                        raise
+            self._outcome.passed_over.append(backend.name)
+        return await self._attempt(backends[-1])
+
+    async def _attempt(self, backend: Backend) -> PlainReply | None:
+        """A whole reply to send, or None when a stream has been relayed."""
+        self._stream.restart(())
+        body, dropped, hides_usage = self._body_for(backend)
+        self._note_route(backend, dropped)
+        reading, result, billed = Reading(), "abandoned", True
+        try:
+            reply = await self._relay(backend, body, reading, hides_usage)
+            result = "ok"
+            return reply
+        except BackendFault as fault:
+            result, billed = fault.code, fault.billed
+            if not billed:  # unless the error itself reports usage
+                reading.usage, reading.error = json_object(fault.body or b"").get("usage") or {}, True
+            if fault.is_outage:
+                backend.health.failed()
+            if not (hides_usage and fault.status in (400, 422) and b"stream_options" in fault.as_body("")):
+                raise
+        finally:
+            if result == "abandoned" and self._stream.has_ended:
+                result, self._outcome.status = "ok", 200  # SDKs hang up as soon as they read the last event
+            self._account(backend, result, reading, billed)
+        backend.gives_stream_usage = False  # it refused the field that the gateway added
+        return await self._attempt(backend)
+
+    def _body_for(self, backend: Backend) -> tuple[Json, list[str], bool]:
+        call = self._call
+        body, dropped = (
+            (dict(call.body), [])
+            if self._passes_through
+            else adapt_body(backend.config, call.body, call.api.name)
+        )
+        options = body.get("stream_options") or {}
+        if not call.streams or call.api.name != "chat" or not isinstance(options, dict):
+            return body, dropped, False
+        if not backend.gives_stream_usage or "stream_options" in backend.config.drop:
+            if body.pop("stream_options", None):
+                dropped.append("stream_options")
+            return body, dropped, False
+        body["stream_options"] = options | {"include_usage": True}
+        return body, dropped, not options.get("include_usage")
+
+    async def _relay(
+        self, backend: Backend, body: Json, reading: Reading, hides_usage: bool
+    ) -> PlainReply | None:
+        def remember_state() -> None:
+            self._conversations.remember_state(
+                self._call.client, reading.state, backend.name, self._call.text
+            )
+            reading.state.clear()
+
+        async with calling(backend, self._exchange, encode_json(body)) as response:
+            headers = reply_headers(backend, response)
+            content_type = response.headers.get("content-type", "")
+            if "event-stream" in content_type or (self._call.streams and "json" not in content_type):
+                self._stream.restart(headers)
+                relay = EventRelay(self._call, backend, self._stream, reading, hides_usage)
+                await relay.run(chunks_of(response), remember_state)
+                return None
+            content = await read_all(backend, response)
+
+        reply = json_object(content)
+        reading.usage, reading.error = reply.get("usage") or {}, reply.get("error")
+        if reading.error:
+            raise reported_fault(backend, reading.error)
+        if not reply or self._stream.is_committed:
+            raise broken_reply(backend, "it sent no stream" if reply else "its reply is not a JSON object")
+        reading.finishes, reading.state = 1, state_in(reply)
+        if not self._call.api.reported_usage(reading.usage):
+            reading.seen_tokens = estimate_tokens(
+                [{"output": reply.get(key)} for key in ("choices", "output", "content") if key in reply]
+            )
+        remember_state()
+        return response.status_code, backend.client.redact_answer(content), headers
+
+    def _account(self, backend: Backend, result: str, reading: Reading, billed: bool) -> None:
+        call, outcome = self._call, self._outcome
+        usage = call.api.billed_usage(reading, call.input_tokens) if billed or reading.usage else Usage()
+        price = backend.price_of(call.model) if self._passes_through else backend.price
+        outcome.attempts.append(Attempt.priced(backend.name, result, usage, price))
+        warm = self._conversations.warm_prompts(call)
+        outcome.reference_cost_usd = reference_cost_usd(call, outcome, backend, self._reference, warm)
+        if result == "ok":
+            backend.health.succeeded()
+            if not self._passes_through:
+                self._conversations.remember_prompt(call, backend.name, usage)
+
+    async def _fail(self, fault: BackendFault) -> None:
+        self._outcome.status = fault.status
+        if self._stream.is_committed:
+            await self._stream.end(fault)
+        else:
+            await self._exchange.reply_error(fault)
+
+    def _note_route(self, backend: Backend, dropped: list[str]) -> None:
+        notes = self._exchange.notes
+        notes.update(backend=backend.name, reason=self._outcome.reason, dropped=",".join(dropped))
+        notes["fallback-from"] = ",".join(self._outcome.passed_over)
+
+    def _note_money(self) -> None:
+        outcome = self._outcome
+        if outcome.attempts[-1].cost_usd is not None:
+            self._exchange.notes["cost-usd"] = f"{outcome.cost_usd:.9f}"
+            self._exchange.notes["saving-usd"] = f"{outcome.reference_cost_usd - outcome.cost_usd:.9f}"

@@ -1,0 +1,173 @@
+"""The ASGI application: its endpoints, and the one place where an error becomes a reply."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
+from proberoute.backends.apis.api import Api
+from proberoute.router.config import AUTO, RouterConfig
+from proberoute.router.router import Router
+from proberoute.server.body import parse_body, read_body
+from proberoute.server.call import Call
+from proberoute.server.conversations import Conversations
+from proberoute.server.errors import ClientLeftError, HttpError
+from proberoute.server.exchange import Exchange, Message, Receive, Send
+from proberoute.server.forwarding import Forwarding
+from proberoute.server.gate import Gate
+from proberoute.server.logs import log, log_bug, log_outcome
+from proberoute.server.metrics import Metrics
+from proberoute.server.outcome import Outcome
+from proberoute.server.planner import Plan, Planner
+from proberoute.server.scorer import Scorer
+from proberoute.server.side_calls import SIDE_CALLS, SideCall, SideRequest
+
+Handler = Callable[..., Awaitable[None]]
+
+_HEALTH_PATHS = ("/healthz", "/readyz")
+_LARGE_BODY = 2 * 2**20  # beyond this, reading a request would hold up the others
+
+
+class Gateway:
+    def __init__(self, config: RouterConfig, router: Router, client_keys: Iterable[str] = ()) -> None:
+        self._config = config
+        self._gate = Gate(client_keys, config.limits)
+        self._conversations = Conversations()
+        self.metrics = Metrics(router.names)
+        scorer = Scorer(router.probe.predict, config.limits, self.metrics)
+        self.planner = Planner(config, router, scorer, self._conversations)
+
+        self.metrics.probe.labels(router.probe.version).set(1)
+        self.metrics.in_flight.set_function(lambda: self._gate.in_flight)
+        for name, backend in self.planner.backends.items():
+            self.metrics.backend_up.labels(name).set_function(partial(getattr, backend.health, "is_up"))
+
+        routes: list[tuple[tuple[str, ...], str, Handler]] = [
+            *((("POST",), api.path, partial(self._generate, api)) for api in (CHAT, RESPONSES, MESSAGES)),
+            (("POST",), "/route", self._route),
+            (("GET",), "/models", self._models),
+            (("GET",), "/models/(.+)", self._model),
+            (("GET",), "/metrics", self._metrics),
+            (("GET", "HEAD"), "/healthz|/readyz", self._health),
+            *((side.methods, side.path, partial(self._side_call, side)) for side in SIDE_CALLS),
+        ]
+        self._routes = [(methods, re.compile(path, re.ASCII), handler) for methods, path, handler in routes]
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        exchange = Exchange(scope, receive, send)
+        try:
+            await self._serve(exchange)
+        except ClientLeftError:
+            pass
+        except HttpError as error:
+            self.metrics.refusals.labels(error.code).inc()
+            log("refused", request_id=exchange.request_id, status=error.status, code=error.code)
+            await exchange.reply_error(error)
+        except asyncio.CancelledError:  # the time to drain ran out
+            if exchange.status is None:
+                await exchange.reply_error(HttpError(503, "shutting_down", "the gateway is shutting down"))
+        except Exception as error:
+            log_bug(error, exchange.request_id)
+            if exchange.status is None:
+                message = f"the gateway failed; its log has the place, under {exchange.request_id}"
+                await exchange.reply_error(HttpError(500, "internal_error", message))
+
+    async def aclose(self) -> None:
+        for backend in self.planner.backends.values():
+            await backend.client.aclose()
+
+    async def _serve(self, exchange: Exchange) -> None:
+        if exchange.path not in _HEALTH_PATHS:
+            self._gate.refuse_web_pages(exchange)
+            if exchange.path != "/metrics":
+                self._gate.admit(exchange)
+        handler = self._handler_for(exchange)
+        self._gate.in_flight += 1
+        try:
+            await handler()
+        finally:
+            self._gate.in_flight -= 1
+
+    def _handler_for(self, exchange: Exchange) -> Handler:
+        allowed: list[str] = []
+        for methods, path, handler in self._routes:
+            if match := path.fullmatch(exchange.path):
+                if exchange.method in methods:
+                    return partial(handler, exchange, *match.groups())
+                allowed += methods
+        if allowed:
+            allow = ", ".join(allowed)
+            raise HttpError(405, "method_not_allowed", f"use {allow}", headers=[(b"allow", allow.encode())])
+        raise HttpError(404, "unknown_url", f"the gateway does not serve {exchange.path[:100]}")
+
+    async def _generate(self, api: Api, exchange: Exchange) -> None:
+        call = await self._read_call(api, exchange)
+        async with exchange.while_client_waits():
+            plan = await self.planner.plan(call)
+            with self._recording(exchange, api.name, plan) as outcome:
+                forwarding = Forwarding(exchange, call, outcome, self.planner.reference, self._conversations)
+                await forwarding.run(plan, self._config.faults.heartbeat_s)
+
+    async def _route(self, exchange: Exchange) -> None:
+        call = await self._read_call(CHAT, exchange)
+        async with exchange.while_client_waits():
+            decision = (await self.planner.plan(call)).decision
+        self.metrics.decide_time.observe(time.monotonic() - exchange.arrived)
+        exchange.notes.update(backend=decision.backend, reason=decision.reason)
+        await exchange.reply_json(decision)
+
+    async def _side_call(self, side: SideCall, exchange: Exchange, stored_id: str | None = None) -> None:
+        content = await read_body(exchange, self._config.limits)
+        request = SideRequest(side, exchange, content, self._conversations)
+        plan = request.plan(self.planner, self._config.limits, stored_id)
+        async with exchange.while_client_waits():
+            with self._recording(exchange, side.name, plan) as outcome:
+                await request.relay(plan.backends[0], outcome)
+
+    async def _models(self, exchange: Exchange) -> None:
+        names = list(dict.fromkeys([AUTO, *self.planner.backends, self.planner.reference.config.model]))
+        page = {"has_more": False, "first_id": names[0], "last_id": names[-1]}
+        await exchange.reply_json({"object": "list", "data": [_model_entry(name) for name in names], **page})
+
+    async def _model(self, exchange: Exchange, name: str) -> None:
+        self.planner.by_model(name)  # refuses a model that is not served
+        await exchange.reply_json(_model_entry(name))
+
+    async def _metrics(self, exchange: Exchange) -> None:
+        content_type = (b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode())
+        await exchange.reply(200, generate_latest(self.metrics.registry), [content_type])
+
+    async def _health(self, exchange: Exchange) -> None:
+        # The port opens once the encoder has run, and a backend's outage is no reason to leave the pool.
+        await exchange.reply_json({"status": "ok"})
+
+    async def _read_call(self, api: Api, exchange: Exchange) -> Call:
+        raw = await read_body(exchange, self._config.limits)
+
+        def read() -> Call:
+            return Call(api, parse_body(raw, self._config.limits), exchange.client)
+
+        return await asyncio.to_thread(read) if len(raw) > _LARGE_BODY else read()
+
+    @contextmanager
+    def _recording(self, exchange: Exchange, endpoint: str, plan: Plan) -> Iterator[Outcome]:
+        decide_s = time.monotonic() - exchange.arrived
+        outcome = Outcome(exchange.request_id, exchange.client, endpoint, plan.decision, decide_s)
+        try:
+            yield outcome
+        finally:
+            outcome.total_s = time.monotonic() - exchange.arrived
+            self.metrics.record(outcome)
+            log_outcome(outcome)
+
+
+def _model_entry(name: str) -> dict[str, Any]:
+    """With the fields of both OpenAI's and Anthropic's listings."""
+    openai = {"id": name, "object": "model", "created": 0, "owned_by": "proberoute"}
+    return openai | {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}

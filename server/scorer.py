@@ -1,0 +1,85 @@
+"""The encoder, off the event loop: a cache, a bounded queue, and batches of whatever is waiting."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+from cachetools import TTLCache
+
+from proberoute.probes.prediction import Prediction
+from proberoute.router.config import Limits
+from proberoute.server.logs import log
+from proberoute.server.metrics import Metrics
+
+BATCH_SIZE = 4  # a CPU gains little from more, and the first in a batch waits for the last
+CACHE_ENTRIES = 10_000
+CACHE_AGE_S = 24 * 3600
+KEPT_CHARS = 16_000  # at each end of a text; the encoder reads far fewer
+
+
+class NoPredictionError(Exception):
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+class Scorer:
+    def __init__(
+        self, predict: Callable[[Sequence[str]], Prediction], limits: Limits, metrics: Metrics
+    ) -> None:
+        self._predict, self._limits, self._metrics = predict, limits, metrics
+        # Keyed by Python's own hash, which is salted for each process: no prompt stays in memory.
+        self._cache: TTLCache[int, Prediction] = TTLCache(CACHE_ENTRIES, CACHE_AGE_S)
+        self._waiting: dict[str, list[asyncio.Future[Prediction | None]]] = {}  # oldest text first
+        self._thread = ThreadPoolExecutor(1, "encoder")
+        self._worker: asyncio.Task[None] | None = None
+        metrics.encoder_queue.set_function(lambda: len(self._waiting))
+
+    async def score(self, text: str) -> Prediction:
+        if len(text) > 2 * KEPT_CHARS:
+            text = text[:KEPT_CHARS] + text[-KEPT_CHARS:]
+        text = text.encode(errors="replace").decode()  # half an emoji would fail its whole batch
+        if (known := self._cache.get(hash(text))) is not None:
+            self._metrics.encoder_cache_hits.inc()
+            return known
+        if text not in self._waiting and len(self._waiting) >= self._limits.encoder_queue:
+            raise NoPredictionError("overload")
+
+        answer: asyncio.Future[Prediction | None] = asyncio.get_running_loop().create_future()
+        waiters = self._waiting.setdefault(text, [])
+        waiters.append(answer)
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        try:
+            prediction = await asyncio.wait_for(answer, self._limits.encoder_timeout_s)
+        except TimeoutError:
+            raise NoPredictionError("overload") from None
+        finally:
+            waiters.remove(answer)
+        if prediction is None:
+            raise NoPredictionError("encoder_error")
+        return prediction
+
+    async def _work(self) -> None:
+        while self._waiting:
+            batch = list(islice(self._waiting, BATCH_SIZE))
+            wanted = [text for text in batch if self._waiting[text]]
+            for text in set(batch) - set(wanted):
+                del self._waiting[text]  # its clients left, or ran out of time
+            if not wanted:
+                continue
+            for text, prediction in zip(wanted, await self._encode(wanted), strict=True):
+                if prediction is not None:
+                    self._cache[hash(text)] = prediction
+                for answer in self._waiting.pop(text):
+                    if not answer.done():
+                        answer.set_result(prediction)
+
+    async def _encode(self, texts: list[str]) -> Sequence[Prediction | None]:
+        self._metrics.encoder_batch_size.observe(len(texts))
+        try:
+            batch = await asyncio.get_running_loop().run_in_executor(self._thread, self._predict, texts)
+            return [batch.take([row]) for row in range(len(texts))]
+        except Exception as error:
+            log("encoder_error", error=type(error).__name__)  # its message might quote a prompt
+            return [None] * len(texts)
