@@ -33,9 +33,10 @@ _AGREES = re.compile(
 )
 _POINTS_BACK = re.compile(
     r"\b(?:go ahead|proceed|continue|carry on|keep going|again|instead|the same|the (?:plan|rest|above)|"
-    r"(?:option|step) \w|your (?:plan|proposal|suggestion|answer|solution)|it|that|this|those|these|them)\b",
+    r"(?:option|step) \w|your (?:plan|proposal|suggestion|answer|solution))\b",
     re.IGNORECASE,
 )
+_PRONOUN = re.compile(r"\b(?:it|(?<!prove )(?<!show )that|this|those|these|them)\b(?!:)", re.IGNORECASE)
 
 
 def without_agent_text(text: str) -> str:
@@ -73,11 +74,11 @@ def leans_on_context(text: str, after_question: bool) -> bool:
 
     Lengths are in bytes, which measure content about alike with and without spaces between words.
     """
-    if len(text) > 200:
+    size = len(text[:200].encode(errors="replace"))
+    if size >= 160:
         return False
-    if _AGREES.match(text) or _POINTS_BACK.search(text):
+    if _AGREES.match(text) or _POINTS_BACK.search(text) or (size < 50 and _PRONOUN.search(text)):
         return True
-    size = len(text.encode(errors="replace"))
     if "?" in text or "？" in text:
         return size < 12
     return size < (60 if after_question else 24)

@@ -138,6 +138,11 @@ class RouterConfig(_Section):
     limits: Limits = Limits()
     faults: Faults = Faults()
 
+    @field_validator("policy", "limits", "faults", mode="before")
+    @classmethod
+    def _may_be_empty(cls, section: object) -> object:
+        return {} if section is None else section  # all of its lines are commented out
+
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
         names = [backend.name for backend in self.backends]
@@ -178,10 +183,7 @@ def load_config(path: Path) -> RouterConfig:
 
 def parse_config(settings: dict[str, Any], source: str) -> RouterConfig:
     try:
-        # A section whose lines are all commented out reads as null.
-        return RouterConfig.model_validate(
-            {key: value for key, value in settings.items() if value is not None}
-        )
+        return RouterConfig.model_validate(settings)
     except ValidationError as error:
         problems = describe_invalid(error).replace("Extra inputs are not permitted", "unknown key")
         raise ConfigError(f"{source}: {problems}") from error

@@ -15,7 +15,7 @@ from proberoute.backends.usage import Usage
 from proberoute.probes.conversation import message_text, person_text
 from proberoute.server.call import Call, parts_of
 
-ORIGIN_ENTRIES, ORIGIN_AGE_S = 100_000, 30 * 24 * 3600  # providers store a response for 30 days
+ORIGIN_ENTRIES, ORIGIN_AGE_S = 50_000, 30 * 24 * 3600  # providers store a response for 30 days
 WARM_ENTRIES, WARM_AGE_S = 10_000, 300  # and a prompt for about five minutes
 SMALLEST_CACHED_PROMPT = 1024
 _TURNS_SEARCHED = 20

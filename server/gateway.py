@@ -25,7 +25,7 @@ from proberoute.server.logs import log, log_bug, log_outcome
 from proberoute.server.metrics import Metrics
 from proberoute.server.outcome import Outcome
 from proberoute.server.planner import Plan, Planner
-from proberoute.server.scorer import Scorer
+from proberoute.server.scorer import Predict, Scorer
 from proberoute.server.side_calls import SIDE_CALLS, SideCall, SideRequest
 
 Handler = Callable[..., Awaitable[None]]
@@ -35,12 +35,14 @@ _LARGE_BODY = 2 * 2**20  # beyond this, reading a request would hold up the othe
 
 
 class Gateway:
-    def __init__(self, config: RouterConfig, router: Router, client_keys: Iterable[str] = ()) -> None:
+    def __init__(
+        self, config: RouterConfig, router: Router, client_keys: Iterable[str], predict: Predict
+    ) -> None:
         self._config = config
         self._gate = Gate(client_keys, config.limits)
         self._conversations = Conversations()
         self.metrics = Metrics(router.names)
-        scorer = Scorer(router.probe.predict, config.limits, self.metrics)
+        scorer = Scorer(predict, config.limits, self.metrics)
         self.planner = Planner(config, router, scorer, self._conversations)
 
         self.metrics.probe.labels(router.probe.version).set(1)

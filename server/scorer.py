@@ -12,6 +12,8 @@ from proberoute.router.config import Limits
 from proberoute.server.logs import log
 from proberoute.server.metrics import Metrics
 
+Predict = Callable[[Sequence[str]], Prediction]
+
 BATCH_SIZE = 4  # a CPU gains little from more, and the first in a batch waits for the last
 CACHE_ENTRIES = 10_000
 CACHE_AGE_S = 24 * 3600
@@ -24,9 +26,7 @@ class NoPredictionError(Exception):
 
 
 class Scorer:
-    def __init__(
-        self, predict: Callable[[Sequence[str]], Prediction], limits: Limits, metrics: Metrics
-    ) -> None:
+    def __init__(self, predict: Predict, limits: Limits, metrics: Metrics) -> None:
         self._predict, self._limits, self._metrics = predict, limits, metrics
         # Keyed by Python's own hash, which is salted for each process: no prompt stays in memory.
         self._cache: TTLCache[int, Prediction] = TTLCache(CACHE_ENTRIES, CACHE_AGE_S)

@@ -45,7 +45,7 @@ def reserved_port(host: str, port: int) -> Iterator[socket.socket]:
 
 def run_gateway(config: RouterConfig, listener: socket.socket, note: str | None = None) -> None:
     router = Router.from_config(config)
-    gateway = Gateway(config, router, client_keys())
+    gateway = Gateway(config, router, client_keys(), router.probe.predict)
     router.probe.predict(["Warm up."])
     _allow_many_connections()
     gc.freeze()  # what is loaded by now stays, so collections need not walk it

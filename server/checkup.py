@@ -1,0 +1,120 @@
+"""`proberoute check`: try everything that `serve` will need, and say what to fix."""
+
+import asyncio
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
+
+import httpx
+
+from proberoute.backends.client import NETWORK_ERRORS, BackendClient
+from proberoute.probes.errors import ProberouteError
+from proberoute.router.config import BackendConfig, RouterConfig, load_config
+from proberoute.router.prices import Price
+from proberoute.router.router import Router
+from proberoute.server.faults import json_object
+from proberoute.server.gate import KEYS_VARIABLE, client_keys
+
+_TIMEOUT_S = 15
+_STAND_IN_PRICE = Price(input=1, output=1)
+_ALIAS_MARKS = re.compile(r"^models/|-\d{8}$|[:-]latest$")
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    ok: bool
+    detail: str
+
+
+def check_setup(path: Path) -> Iterator[Finding]:
+    config = load_config(path)
+    yield Finding("config", True, f"{path}: {', '.join(backend.name for backend in config.backends)}")
+    prices = [_tried(f"{backend.name} price", partial(_price, backend)) for backend in config.backends]
+    yield from prices
+    yield _tried("probe", partial(_probe, config, priced=all(price.ok for price in prices)))
+    for backend in config.backends:
+        key = _tried(f"{backend.name} key", partial(_key, backend))
+        yield key
+        if key.ok:
+            yield _tried(f"{backend.name} backend", partial(_reach, backend))
+    keys = len(client_keys())
+    yield Finding(
+        "client keys", True, f"{keys} in {KEYS_VARIABLE}" if keys else "none, so serve on loopback only"
+    )
+
+
+def _tried(subject: str, attempt: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, True, attempt())
+    except ProberouteError as error:
+        return Finding(subject, False, str(error))
+
+
+def _price(backend: BackendConfig) -> str:
+    price = backend.resolved_price()
+    source = "the config" if backend.price else "genai-prices"
+    return f"${price.input:g} in and ${price.output:g} out a million tokens, from {source}"
+
+
+def _probe(config: RouterConfig, priced: bool) -> str:
+    if not priced:  # the probe and its heads can be tried all the same
+        backends = [backend.model_copy(update={"price": _STAND_IN_PRICE}) for backend in config.backends]
+        config = config.model_copy(update={"backends": backends})
+    router = Router.from_config(config)
+    router.route("What is the capital of France?")
+    return router.summary if priced else "it loads; its policy needs every price"
+
+
+def _key(backend: BackendConfig) -> str:
+    return f"{backend.resolved_key_env()} is set" if backend.api_key() else "none is configured"
+
+
+def _reach(backend: BackendConfig) -> str:
+    """List the models. A generation would cost money, and a short one fails on a model that reasons."""
+    try:
+        response = asyncio.run(_list_models(backend))
+    except (*NETWORK_ERRORS, TimeoutError):
+        raise ProberouteError(f"no answer from {_shown(backend)}; start it, or correct base_url") from None
+    status = response.status_code
+    if status in (401, 403):
+        variable = backend.resolved_key_env()
+        fix = f"correct {variable}" if variable else "name its key's variable in api_key_env"
+        raise ProberouteError(f"{_shown(backend)} answered {status}; {fix}")
+    if status in (404, 405) and "/v1" in backend.base_url:
+        return f"{_shown(backend)} answers, but lists no models, so neither its key nor its model was tried"
+    listed = json_object(response.content).get("data")
+    if status != 200 or not isinstance(listed, list):
+        fix = (
+            "look at its log"
+            if status >= 500 or status == 429
+            else "correct base_url, which usually ends in /v1"
+        )
+        raise ProberouteError(f"{_shown(backend)} answered {status} with no list of models; {fix}")
+
+    models = [str(entry.get("id")) for entry in listed if isinstance(entry, dict)]
+    # Hosts list aliases under longer names (a date, a tag, a folder), and Azure lists no deployments.
+    names = {name for model in models for name in (model, _ALIAS_MARKS.sub("", model))}
+    if models and backend.model.removesuffix("-latest") not in names and backend.host.auth != "api-key":
+        nearest = ", ".join(get_close_matches(backend.model, models, cutoff=0))
+        raise ProberouteError(f"{_shown(backend)} does not list {backend.model!r}; the nearest are {nearest}")
+    return f"{_shown(backend)} answers"
+
+
+async def _list_models(backend: BackendConfig) -> httpx.Response:
+    client = BackendClient(backend)
+    try:
+        async with asyncio.timeout(_TIMEOUT_S):
+            query = "limit=1000" if backend.host.auth == "x-api-key" else ""
+            response = await client.send("GET", "/models", query=query)
+            await response.aread()
+        return response
+    finally:
+        await client.aclose()
+
+
+def _shown(backend: BackendConfig) -> str:
+    return backend.base_url.partition("?")[0]

@@ -1,0 +1,24 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from proberoute.backends.sse import EventSplitter, event_data
+
+LINES = st.text(st.characters(exclude_characters="\r\n", exclude_categories=["Cs"])).map(
+    lambda text: f"<{text}>"
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.lists(st.lists(LINES, min_size=1, max_size=3)),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.integers(1, 30),
+)
+def test_events_come_out_whole_wherever_the_bytes_are_cut(events, newline, size):
+    sent = [("".join(f"data: {line}{newline}" for line in lines) + newline).encode() for lines in events]
+    stream, splitter = b"".join(sent), EventSplitter()
+    received = [
+        event for at in range(0, len(stream), size) for event in splitter.feed(stream[at : at + size])
+    ]
+    assert received == sent
+    assert [event_data(event).decode() for event in received] == ["\n ".join(lines) for lines in events]

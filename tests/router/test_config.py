@@ -1,0 +1,81 @@
+import pytest
+
+from proberoute.probes.errors import ConfigError
+from proberoute.router.config import BackendConfig, load_config
+from proberoute.router.presets import pair_config
+
+BACKEND = "backends:\n  - name: a\n    base_url: http://127.0.0.1:1/v1\n    model: m\n"
+SECRET = "sk-secret-0123456789"
+
+
+def loaded(tmp_path, text, encoding="utf-8"):
+    path = tmp_path / "router.yaml"
+    path.write_text(text, encoding=encoding)
+    return load_config(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_relative_probe_starts_at_the_file(tmp_path, encoding):
+    assert loaded(tmp_path, f"probe: ./probe\npolicy:\n{BACKEND}", encoding).probe == tmp_path / "probe"
+
+
+def test_backends_can_share_settings_through_anchors(tmp_path):
+    text = "backends:\n  - &a {name: a, base_url: 'http://127.0.0.1:1', model: m}\n  - {<<: *a, name: b}\n"
+    assert [backend.name for backend in loaded(tmp_path, text).backends] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "holds no settings"),
+        ("backends: []", "backends: List should have at least 1"),
+        (BACKEND + "polcy: {}", "polcy: unknown key"),
+        (BACKEND + "polcy:", "polcy: unknown key"),
+        (BACKEND + "1: 2", "1: Keys should be strings"),
+        (BACKEND + f"    api_key: {SECRET}", "backends.0.api_key: unknown key"),
+        (BACKEND + f"    api_key_env: {SECRET}", "not the key itself"),
+        (BACKEND + f"    api_key: '{SECRET}", "line 5 is not valid YAML"),
+        (BACKEND.replace("//", f"//user:{SECRET}@"), "keep keys out of the URL"),
+        (BACKEND.replace("http://", ""), "give a URL"),
+        (BACKEND.replace(":1/", ":port/"), "base_url"),
+        (BACKEND.replace("name: a", "name: auto"), "other than 'auto'"),
+        (BACKEND.replace("name: a", 'name: "a\\nb"'), "printable ASCII"),
+        (BACKEND + "    drop: [messages]", "cannot change messages"),
+        (BACKEND + "    model: n", "line 5 is not valid YAML: model is given twice"),
+        (BACKEND + BACKEND.partition("\n")[2], "two backends are named 'a'"),
+        (BACKEND + "reference: b", "reference: no backend is named 'b'"),
+        (BACKEND + "passthrough: b", "passthrough: no backend is named 'b'"),
+        (BACKEND + "policy: {threshold: 0.5, cost_weight: 1}", "only one of"),
+    ],
+)
+def test_a_bad_config_is_refused_with_its_cause_and_without_its_secrets(tmp_path, text, words):
+    with pytest.raises(ConfigError, match=r"router\.yaml") as refusal:
+        loaded(tmp_path, text)
+    assert words in str(refusal.value)
+    assert SECRET not in str(refusal.value)
+
+
+def test_only_a_well_known_host_itself_gets_its_key(monkeypatch):
+    def key_for(url):
+        return BackendConfig(name="a", base_url=url, model="m").api_key()
+
+    monkeypatch.setenv("OPENAI_API_KEY", SECRET + "\n")
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    assert key_for("https://api.openai.com/v1") == SECRET
+    assert key_for("https://api.openai.com.example/v1") is None
+    with pytest.raises(ConfigError, match="set ANTHROPIC_API_KEY"):
+        key_for("https://api.anthropic.com")
+
+
+def test_a_pair_of_models_goes_to_their_makers():
+    config = pair_config("claude-haiku-4-5", "gpt-5")
+    assert [backend.resolved_key_env() for backend in config.backends] == [
+        "ANTHROPIC_API_KEY",
+        "OPENAI_API_KEY",
+    ]
+    assert (config.reference, config.passthrough, config.probe) == ("strong", "strong", None)
+
+
+def test_a_pair_with_an_unknown_price_is_shown_the_config_to_write():
+    with pytest.raises(ConfigError, match=r"(?s)no price is known for 'mine'.*model: mine"):
+        pair_config("mine", "gpt-5", "http://127.0.0.1:1/v1")
