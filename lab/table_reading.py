@@ -1,14 +1,17 @@
 """Read a file's cells, in whichever format its extension names."""
 
 import csv
+import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import fastexcel
-import orjson
 import polars as pl
+from pydantic_core import from_json, to_json
 
 from proberoute.lab.cells import ROW
 from proberoute.lab.prompt_formats import flatten_record
@@ -69,12 +72,15 @@ def _read_parquet(path: Path) -> pl.DataFrame:
 
 
 def _read_xlsx(path: Path) -> pl.DataFrame:
+    logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of every empty column
     workbook = fastexcel.read_excel(path)
     for name in workbook.sheet_names:
-        cells = workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
-        for above, header in enumerate(cells.head(HEADER_SEARCH_ROWS).rows()):
+        load = partial(workbook.load_sheet, name, header_row=None, schema_sample_rows=None)
+        top = load(skip_rows=0, n_rows=HEADER_SEARCH_ROWS, dtypes="string").to_polars()
+        for row, header in enumerate(top.rows(), 1):
             if _is_header(header):
-                return _named(cells.with_row_index(ROW, 1)[above + 1 :], header, path)
+                # Read as text, numbers would keep only nine decimals. A column's type is its cells' own.
+                return _named(load(skip_rows=row).to_polars().with_row_index(ROW, row + 1), header, path)
     raise TableError(f"{path} {_NO_HEADER}, and no sheet has one")
 
 
@@ -94,7 +100,8 @@ def _find_header(lines: Iterator[str], path: Path) -> tuple[int, list[str], str]
         for separator in "\t" if path.suffix.lower() == ".tsv" and "\t" in line else ",;\t|":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             if _is_header(cells):
-                return row, cells, separator
+                # With one column nothing is separated, so a comma in an unquoted prompt is only a comma.
+                return row, cells, separator if len(cells) > 1 else "\x1f"
     raise TableError(f"{path} {_NO_HEADER}, in a header within its first {HEADER_SEARCH_ROWS} rows")
 
 
@@ -128,9 +135,10 @@ def _read_jsonl(path: Path) -> pl.DataFrame:
 
 def _jsonl_record(line: str, row: int, path: Path) -> dict[str, Any]:
     try:
-        record = orjson.loads(line)
-    except orjson.JSONDecodeError as error:
-        raise TableError(f"{path} row {row}: not JSON ({error.msg}); give one object a line") from error
+        record = from_json(line)  # unlike orjson, it takes the NaN that Python writes for a missing score
+    except ValueError as error:
+        cause = str(error).partition(" at line")[0]
+        raise TableError(f"{path} row {row}: not JSON ({cause}); give one object a line") from error
     if not isinstance(record, dict):
         raise TableError(f'{path} row {row}: not a JSON object; write it as {{"prompt": "..."}}')
     return flatten_record(record) | {ROW: row}
@@ -140,14 +148,19 @@ def _records_as_text(records: list[dict[str, Any]]) -> pl.DataFrame:
     """Every value as text, as in a CSV, so that rows need not agree on a field's type."""
     columns: dict[str, pl.Series] = {}
     for key in {key: None for record in records for key in record}:
-        values = (record.get(key) for record in records)
         texts = pl.Series(
-            [v if v is None or isinstance(v, str) else orjson.dumps(v).decode() for v in values],
+            [_as_text(record.get(key)) for record in records],
             dtype=pl.String,
         )
         name = _tidy(key)
         columns[name] = columns[name].fill_null(texts) if name in columns else texts
     return pl.DataFrame(columns).cast({ROW: pl.UInt32})
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return None if isinstance(value, float) and math.isnan(value) else to_json(value).decode()
 
 
 def _read_text(path: Path) -> pl.DataFrame:

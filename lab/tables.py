@@ -124,6 +124,8 @@ def _with_ids(cells: Cells) -> Cells:
     ids = cells.words("id")
     if ids.null_count() < len(ids):
         cells.refuse(ids.is_null(), "id", "give every row an id, or remove the column")
+        if ids.str.contains(r"^\d+\.0$").all():  # whole numbers that went through a float column
+            ids = ids.str.strip_suffix(".0")
     else:
         same = [name for name in ("prompt", "messages", "split") if name in cells.table]
         first_row = pl.col(ROW).min().over(same) if "model" in cells.table else pl.col(ROW)

@@ -1,0 +1,112 @@
+"""Get one backend's answers: from the journal if they are kept, else by a paced, budgeted, retried call."""
+
+import asyncio
+import time
+
+import httpx
+import stamina
+
+from proberoute.backends.client import NETWORK_ERRORS, BackendClient, never_sent
+from proberoute.lab.collect.budget import Budget, NoAnswer
+from proberoute.lab.collect.journal import Answer, Call, Journal
+from proberoute.lab.collect.pacing import Pace
+from proberoute.lab.collect.replies import describe_failure, read_answer, retry_after_s
+from proberoute.router.config import BackendConfig
+
+ATTEMPTS = 5
+STOP_RETRYING_AFTER = 10  # calls in a row that failed on every attempt
+GIVE_UP_AFTER = 1000
+RATE_LIMIT_PATIENCE_S = 300  # a longer wait is a spent quota, better sat out between runs
+_HOPELESS = (401, 402, 404)  # a wrong key, no credit, a wrong model or URL
+
+
+class _MayPass(NoAnswer):
+    pass
+
+
+class Caller:
+    def __init__(self, backend: BackendConfig, journal: Journal, budget: Budget, pace: Pace) -> None:
+        self.client = BackendClient(backend)
+        self.given_up: str | None = None  # why no more calls go to this backend
+        self._price = backend.resolved_price()
+        self._journal, self._budget, self._pace = journal, budget, pace
+        self._under_way: dict[bytes, asyncio.Task[Answer]] = {}
+        self._failures_in_a_row = 0
+        self._limited_since: float | None = None
+
+    async def answer(self, call: Call) -> Answer:
+        """Raises NoAnswer. Equal calls share one answer."""
+        if kept := self._journal.get(call):
+            return kept
+        self._check()
+        if call.key not in self._under_way:
+            task = self._under_way[call.key] = asyncio.create_task(self._call_with_retries(call))
+            task.add_done_callback(lambda _: self._under_way.pop(call.key))
+        return await self._under_way[call.key]
+
+    async def _call_with_retries(self, call: Call) -> Answer:
+        retries = stamina.retry_context(self._worth_retrying, ATTEMPTS, timeout=None, wait_initial=0.5)
+        try:
+            async for attempt in retries:
+                with attempt:
+                    while (answer := await self._call(call)) is None:
+                        pass
+        except _MayPass as failure:
+            self._failures_in_a_row += 1
+            if self._failures_in_a_row >= GIVE_UP_AFTER:
+                self.given_up = str(failure)
+            raise
+        self._failures_in_a_row = 0
+        assert answer
+        return answer
+
+    def _worth_retrying(self, error: BaseException) -> bool:
+        return isinstance(error, _MayPass) and self._failures_in_a_row < STOP_RETRYING_AFTER
+
+    async def _call(self, call: Call) -> Answer | None:
+        """None when the backend asks us to slow down, which uses up no attempt."""
+        async with self._pace.turn(self._check) as started:
+            expected = self._budget.expected_usage(call)
+            expected_usd = expected.cost_usd(self._price)
+            async with self._budget.reserve(expected_usd):
+                try:
+                    response = await self.client.post("/chat/completions", call.body)
+                except NETWORK_ERRORS as error:
+                    if never_sent(error):
+                        raise _MayPass("cannot connect") from error
+                    self._budget.pay_for_lost_call(expected_usd)
+                    raise _MayPass(f"no reply ({type(error).__name__})") from error
+                content = self.client.redact_answer(response.content)
+                if response.is_success and (
+                    answer := read_answer(content, expected.input_tokens, self._price)
+                ):
+                    self._budget.pay_for(call, answer)
+                    self._pace.answered()
+                    self._limited_since = None
+                    return answer
+                self._handle_failure(response, started)
+                return None
+
+    def _handle_failure(self, response: httpx.Response, started: float) -> None:
+        """Returns only for a rate limit that is worth waiting out."""
+        status, reason = response.status_code, describe_failure(response, self.client)
+        wait_s = retry_after_s(response.headers)
+        if status == 429 or wait_s:
+            self._limited_since = self._limited_since or started
+            waited_s = time.monotonic() - self._limited_since + (wait_s or 0)
+            if waited_s > RATE_LIMIT_PATIENCE_S or b"insufficient_quota" in response.content:
+                self.given_up = reason
+                raise NoAnswer(reason)
+            self._pace.refused(started, 1 if wait_s is None else wait_s)
+            if status == 429:
+                return
+        if status in _HOPELESS:
+            self.given_up = reason
+        if response.is_success:
+            raise _MayPass(f"not a finished chat completion ({reason})")
+        raise (_MayPass if status >= 500 or status in (408, 409) else NoAnswer)(reason)
+
+    def _check(self) -> None:
+        self._budget.check()
+        if self.given_up:
+            raise NoAnswer(self.given_up)

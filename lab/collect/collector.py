@@ -1,0 +1,121 @@
+"""Take each prompt through its calls and its grader."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import polars as pl
+import stamina
+
+from proberoute.backends.judge import read_verdict
+from proberoute.lab.cells import ROW
+from proberoute.lab.collect.budget import Budget, NoAnswer
+from proberoute.lab.collect.caller import Caller
+from proberoute.lab.collect.job import Job
+from proberoute.lab.collect.journal import Answer, Call, Journal
+from proberoute.lab.collect.labels import result_row, results_table
+from proberoute.lab.collect.pacing import Pace
+from proberoute.lab.grading import Grade, Ungraded
+from proberoute.lab.grading.maths import MathGrader
+from proberoute.lab.grading.number import grade_number
+from proberoute.lab.grading.text import grade_choice, grade_exact, grade_phrase, mentions, without_thinking
+from proberoute.router.config import BackendConfig
+
+
+class Collector:
+    def __init__(self, job: Job, journal: Journal, budget: Budget) -> None:
+        self.job = job
+        self.missing: Counter[tuple[str, str]] = Counter()  # answers with no label, by backend and reason
+        self.cut_off: Counter[str] = Counter()
+        self.varied: set[str] = set()  # the backends whose samples ever differed
+        pace = job.options.concurrency, job.options.requests_per_minute
+        self.callers = {one.name: Caller(one, journal, budget, Pace(*pace)) for one in job.backends_called()}
+        self._maths = MathGrader()
+
+    async def run(self, on_prompt_done: Callable[[], None]) -> pl.DataFrame:
+        stamina.instrumentation.set_on_retry_hooks([])  # failures are summed up at the end, not logged
+        indexes = range(len(self.job.items))
+        rows: list[list[dict[str, Any]]] = [[] for _ in indexes]
+
+        async def work(waiting: Iterator[int]) -> None:
+            for index in waiting:
+                rows[index] = await asyncio.gather(
+                    *(self._row(index, backend) for backend in self.job.backends)
+                )
+                on_prompt_done()
+
+        # Whole prompts in a shuffled order: a run that stops early leaves a fair sample to train on.
+        waiting = iter(random.Random(0).sample(indexes, len(indexes)))
+        try:
+            await asyncio.gather(*(work(waiting) for _ in range(2 * self.job.options.concurrency)))
+        finally:
+            self._maths.close()
+            for caller in self.callers.values():
+                await caller.client.aclose()
+        return results_table(self.job, rows)
+
+    async def _row(self, index: int, backend: BackendConfig) -> dict[str, Any]:
+        calls = self.job.answer_calls(self.job.items[index], backend)
+        answers, grades = zip(
+            *await asyncio.gather(*(self._sample(index, call) for call in calls)), strict=True
+        )
+        if len({answer.text for answer in answers if answer}) > 1:
+            self.varied.add(backend.name)
+        return result_row(answers, grades, self.job.options)
+
+    async def _sample(self, index: int, call: Call) -> tuple[Answer | None, Grade | None]:
+        answer = None
+        try:
+            answer = await self.callers[call.backend.name].answer(call)
+            self.cut_off[call.backend.name] += answer.cut_off
+            return answer, await self._grade(index, without_thinking(answer.text))
+        except (NoAnswer, Ungraded) as reason:
+            self.missing[call.backend.name, str(reason)] += 1
+            return answer, None
+
+    async def _grade(self, index: int, answer: str) -> Grade:
+        item = self.job.items[index]
+        if self.job.custom_grader:
+            row = self.job.prompts.columns.drop(ROW).row(index, named=True)
+            row |= {"prompt": item.question, "messages": item.body["messages"], "reference": item.reference}
+            return await self.job.custom_grader.grade(answer, row)
+        if item.reference is None or item.grader == "judge":
+            return await self._judge(index, answer)
+        if item.grader == "math":
+            return await self._maths.grade(answer, item.reference)
+        if item.grader == "number":
+            return grade_number(answer, item.reference, item.question)
+        if item.grader == "choice":
+            return grade_choice(answer, item.reference)
+        grade = grade_exact(answer, item.reference)
+        if item.grader == "exact" or grade.score:
+            return grade
+        grade = grade_phrase(answer, item.reference)
+        # Asked "Paris or Rome?", a wrong answer may well name Paris too.
+        in_doubt = grade.score and mentions(item.question, item.reference)
+        return await self._judge(index, answer) if in_doubt else grade
+
+    async def _judge(self, index: int, answer: str) -> Grade:
+        item, baseline = self.job.items[index], ""
+        if item.reference is None:
+            baseline = without_thinking(await self._ask(self.job.baseline_call(item), "the baseline answer"))
+            if not baseline.strip():
+                raise Ungraded("the baseline answer is empty")
+        questions = self.job.judge_calls(item, answer, baseline)
+        return Grade(fmean([await self._verdict(call, scores) for call, scores in questions]), "wrong")
+
+    async def _verdict(self, call: Call, scores: dict[str, float]) -> float:
+        for attempt in (call, replace(call, sample=1)):
+            if (score := read_verdict(await self._ask(attempt, "the judge"), scores)) is not None:
+                return score
+        raise Ungraded("the judge gave no verdict; choose a stronger one with --judge")
+
+    async def _ask(self, call: Call, role: str) -> str:
+        try:
+            return (await self.callers[call.backend.name].answer(call)).text
+        except NoAnswer as reason:
+            raise Ungraded(f"{role}: {reason}") from reason

@@ -1,0 +1,75 @@
+"""What `collect` prints."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import polars as pl
+from rich.console import Console
+from rich.table import Table
+
+from proberoute.lab.collect.collector import Collector
+from proberoute.lab.collect.estimate import Line
+from proberoute.lab.collect.job import Job
+
+MAX_REASONS = 8
+
+
+def dollars(cost_usd: float) -> str:
+    return (
+        f"${cost_usd:,.2f}"
+        if cost_usd >= 1 or cost_usd == 0
+        else f"${cost_usd:.{4 if cost_usd >= 0.001 else 6}f}"
+    )
+
+
+def show_estimate(console: Console, job: Job, bill: dict[str, Line]) -> None:
+    graders = Counter(item.grader for item in job.items)
+    console.print(
+        f"{len(job.items):,} prompts, graded by: " + ", ".join(f"{name} {n:,}" for name, n in graders.items())
+    )
+    if "compare" in graders:
+        console.print(
+            f"With no reference, {job.judge.name} compares each answer with one by {job.reference.name}."
+        )
+    table = _table("answers kept", "calls to make", "input tokens", "output tokens", "cost")
+    for name, line in bill.items():
+        counts = (line.kept, line.calls, line.input_tokens, line.output_tokens)
+        table.add_row(name, *(f"{count:,}" for count in counts), dollars(line.cost_usd))
+    console.print(table)
+    console.print(f"Estimated bill: {dollars(sum(line.cost_usd for line in bill.values()))}")
+    if any(line.calls and not line.kept for line in bill.values()):
+        console.print(
+            "The answers' length is a guess until some are kept. Reasoning can cost many times more."
+        )
+
+
+def show_results(console: Console, collector: Collector, results: pl.DataFrame) -> None:
+    table = _table("labelled", "missing", "mean score", "mean output tokens", "cost of 1,000")
+    means = results.group_by("model", maintain_order=True).agg(
+        pl.col("score").count().alias("labelled"),
+        pl.col("score").null_count().alias("missing"),
+        pl.col("score", "output_tokens", "cost_usd").mean(),
+    )
+    for model, labelled, missing, score, tokens, cost_usd in means.iter_rows():
+        figures = [f"{score:.3f}", f"{tokens:,.0f}", dollars(1000 * cost_usd)] if labelled else []
+        table.add_row(model, f"{labelled:,}", f"{missing:,}", *figures)
+    console.print(table)
+    for note in _notes(collector):
+        console.print(note, style="yellow")
+
+
+def _notes(collector: Collector) -> Iterator[str]:
+    for (name, reason), count in collector.missing.most_common(MAX_REASONS):
+        yield f"{name}: no label for {count:,} of its answers: {reason}"
+    for name, count in (+collector.cut_off).items():
+        yield f"{name}: {count:,} of its answers reached the token limit, and were graded as they stood."
+    if collector.job.options.samples > 1:
+        for name in sorted(collector.cut_off.keys() - collector.varied):
+            yield f"{name}: its samples never differed. If it decodes greedily, give --temperature."
+
+
+def _table(*figures: str) -> Table:
+    table = Table("backend", box=None, padding=(0, 2, 0, 0))
+    for heading in figures:
+        table.add_column(heading, justify="right")
+    return table

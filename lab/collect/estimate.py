@@ -1,0 +1,58 @@
+"""The bill for the calls that a job has still to make."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from proberoute.lab.collect.budget import Budget
+from proberoute.lab.collect.job import Item, Job
+from proberoute.lab.collect.journal import Call, Journal
+from proberoute.lab.grading.text import without_thinking
+
+
+@dataclass
+class Line:
+    kept: int = 0
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0
+
+
+def estimate_bill(job: Job, journal: Journal, budget: Budget) -> dict[str, Line]:
+    """A line for each backend, and one for the judge."""
+    prices = {backend.name: backend.resolved_price() for backend in job.backends_called()}
+    lines: dict[str, Line] = {}
+    seen: set[bytes] = set()
+    for item in job.items:
+        for call in _calls(job, item, journal, budget):
+            if call.key in seen:
+                continue
+            seen.add(call.key)
+            line = lines.setdefault(call.backend.name + " as judge" * call.judging, Line())
+            if journal.get(call):
+                line.kept += 1
+                continue
+            usage = budget.expected_usage(call)
+            line.calls += 1
+            line.input_tokens += usage.input_tokens
+            line.output_tokens += usage.output_tokens
+            line.cost_usd += usage.cost_usd(prices[call.backend.name])
+    return lines
+
+
+def _calls(job: Job, item: Item, journal: Journal, budget: Budget) -> Iterator[Call]:
+    def text(call: Call) -> str:
+        """The answer, or a stand-in of the expected length."""
+        if kept := journal.get(call):
+            return without_thinking(kept.text)
+        return call.key.hex().ljust(4 * budget.expected_usage(call).output_tokens, ".")
+
+    answers = [call for backend in job.backends for call in job.answer_calls(item, backend)]
+    yield from answers
+    baseline = ""
+    if item.grader == "compare":
+        yield (call := job.baseline_call(item))
+        baseline = text(call)
+    if item.grader in ("compare", "judge"):
+        for call in answers:
+            yield from (question for question, _ in job.judge_calls(item, text(call), baseline))

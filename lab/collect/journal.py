@@ -1,0 +1,89 @@
+"""Every paid-for answer, kept from the moment it arrives."""
+
+import hashlib
+import json
+import sqlite3
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from proberoute.probes.errors import TableError
+from proberoute.router.config import BackendConfig
+
+
+@dataclass(frozen=True)
+class Call:
+    backend: BackendConfig
+    body: dict[str, Any]  # as it is sent
+    sample: int | str  # tells apart the calls that send the same body
+    judging: bool = False
+
+    @cached_property
+    def key(self) -> bytes:
+        """Leaves out the prompt's id and the backend's URL and price: changing them changes no answer."""
+        identity = [self.backend.head or self.backend.name, self.body, self.sample]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    cut_off: bool
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._db = sqlite3.connect(path, isolation_level=None, timeout=0)
+            # The lock stops a second run from paying for the same answers. It ends with the process.
+            self._db.executescript("""
+                PRAGMA locking_mode = EXCLUSIVE;
+                PRAGMA journal_mode = WAL;
+                PRAGMA synchronous = NORMAL;
+                BEGIN EXCLUSIVE;
+                CREATE TABLE IF NOT EXISTS answers (
+                    key BLOB UNIQUE, backend TEXT, judging INT,
+                    text TEXT, cut_off INT, input_tokens INT, output_tokens INT, cost_usd REAL);
+                CREATE TABLE IF NOT EXISTS lost_calls (cost_usd REAL);
+                COMMIT;
+            """)
+        except sqlite3.Error as error:
+            busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+            cause = "another `proberoute collect` is using it" if busy else error
+            raise TableError(f"cannot open the kept answers in {path}: {cause}") from error
+
+    def get(self, call: Call) -> Answer | None:
+        columns = "text, cut_off, input_tokens, output_tokens, cost_usd"
+        rows = self._run(f"SELECT {columns} FROM answers WHERE key = ?", call.key)
+        return Answer(*rows[0]) if rows else None
+
+    def put(self, call: Call, answer: Answer) -> None:
+        values = (call.key, call.backend.name, call.judging, *astuple(answer))
+        self._run("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *values)
+
+    def put_lost_call(self, cost_usd: float) -> None:
+        """A call that may have been billed, though no answer came."""
+        self._run("INSERT INTO lost_calls VALUES (?)", cost_usd)
+
+    def spent_usd(self) -> float:
+        totals = "(SELECT total(cost_usd) FROM answers) + (SELECT total(cost_usd) FROM lost_calls)"
+        return float(self._run(f"SELECT {totals}")[0][0])
+
+    def output_totals(self) -> dict[tuple[str, bool], tuple[int, int]]:
+        """How many answers, and how many tokens in them, by backend and whether it was judging."""
+        rows = self._run("SELECT backend, judging, count(*), sum(output_tokens) FROM answers GROUP BY 1, 2")
+        return {(backend, bool(judging)): (count, tokens) for backend, judging, count, tokens in rows}
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        try:
+            return self._db.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise TableError(f"cannot keep answers in {self.path}: {error}") from error

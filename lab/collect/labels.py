@@ -1,0 +1,67 @@
+"""From a backend's graded answers to one prompt, its row of the RESULTS table."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import orjson
+import polars as pl
+
+from proberoute.lab.cells import AMOUNTS, ROW
+from proberoute.lab.collect.job import Job, Options
+from proberoute.lab.collect.journal import Answer
+from proberoute.lab.grading import Grade
+
+RIGHT = 0.5  # the lowest score that counts as a right answer
+
+
+def majority_is_right(grades: Sequence[Grade]) -> float:
+    """Maj@K. Right answers vote together however they are written, and a tie counts as a fair draw."""
+    right = sum(grade.score >= RIGHT for grade in grades)
+    rivals = Counter(grade.vote for grade in grades if grade.score < RIGHT and grade.vote is not None)
+    if not right or right < max(rivals.values(), default=0):
+        return 0.0
+    return 1 / (1 + list(rivals.values()).count(right))
+
+
+def result_row(
+    answers: Sequence[Answer | None], grades: Sequence[Grade | None], options: Options
+) -> dict[str, Any]:
+    """`answers` and `grades` are in the order of Job.answer_calls, with None for any that failed."""
+    row: dict[str, Any] = {}
+    if options.label == "greedy":
+        row["greedy"] = grades[-1] and grades[-1].score
+        answers, grades = answers[-1:], grades[: options.samples]
+    graded = [grade for grade in grades if grade]
+    row["samples"] = len(graded)
+    if graded:
+        row["success_rate"] = fmean(grade.score for grade in graded)
+    if len(graded) == options.samples:  # with fewer samples these would be other, harder labels
+        row["maj_at_k"] = majority_is_right(graded)
+        row["pass_at_k"] = float(any(grade.score >= RIGHT for grade in graded))
+    if received := [answer for answer in answers if answer]:
+        row |= {name: fmean(getattr(answer, name) for answer in received) for name in AMOUNTS}
+        row["response"] = received[0].text
+    return row | {"score": row.get(options.label)}
+
+
+def results_table(job: Job, rows: Sequence[Sequence[dict[str, Any]]]) -> pl.DataFrame:
+    """`rows` holds, for each prompt, a row for each backend."""
+    schema: dict[str, Any] = dict.fromkeys(("score", *AMOUNTS), pl.Float64) | {"response": pl.String}
+    if job.options.samples > 1:
+        labels = ["success_rate", "maj_at_k", "pass_at_k", *["greedy"] * (job.options.label == "greedy")]
+        schema |= {"samples": pl.Int64} | dict.fromkeys(labels, pl.Float64)
+    answers = pl.DataFrame([row for prompt_rows in rows for row in prompt_rows], schema=schema)
+
+    prompts = job.prompts.columns.drop(ROW).with_columns(
+        prompt=pl.Series(job.prompts.texts), reference=pl.Series(job.prompts.references, dtype=pl.String)
+    )
+    if "messages" in prompts:
+        prompts = prompts.with_columns(
+            messages=pl.Series([orjson.dumps(one).decode() for one in job.prompts.messages])
+        )
+    heads = pl.DataFrame({"model": [backend.head or backend.name for backend in job.backends]})
+    table = prompts.join(heads, how="cross", maintain_order="left_right").hstack(answers)
+    first = ["id", "prompt", "model", "score"]
+    return table.select(*first, pl.exclude(first))

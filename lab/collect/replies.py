@@ -1,0 +1,56 @@
+"""Read a backend's reply as an answer, or as the reason why there is none."""
+
+import json
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+
+from proberoute.backends.client import BackendClient
+from proberoute.backends.usage import Usage, openai_usage
+from proberoute.lab.collect.journal import Answer
+from proberoute.probes.conversation import estimate_tokens, message_text
+from proberoute.router.prices import Price
+
+
+def read_answer(content: bytes, input_tokens: int, price: Price) -> Answer | None:
+    """None unless this is a finished completion. `input_tokens` stands in where usage is not reported."""
+    try:
+        reply = json.loads(content)
+        choice = reply["choices"][0]
+        if choice.get("error") or choice.get("finish_reason") in ("error", "abort"):
+            return None
+        text = _text(choice["message"]).encode(errors="replace").decode()
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
+    usage = openai_usage(reply.get("usage")) or Usage(input_tokens, estimate_tokens([{"content": text}]))
+    cut_off = choice.get("finish_reason") == "length"
+    return Answer(text, cut_off, usage.input_tokens, usage.output_tokens, usage.cost_usd(price))
+
+
+def describe_failure(response: httpx.Response, client: BackendClient) -> str:
+    """The status, and the start of what the backend says, without its key or any terminal escape."""
+    try:
+        error = json.loads(client.redact(response.content))["error"]
+        message = str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, LookupError, TypeError):
+        message = response.reason_phrase
+    shown = "".join(filter(str.isprintable, message[:160]))
+    return f"HTTP {response.status_code}: {shown}"
+
+
+def retry_after_s(headers: httpx.Headers) -> float | None:
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def _text(message: dict[str, Any]) -> str:
+    calls = [json.dumps(call.get("function"), ensure_ascii=False) for call in message.get("tool_calls") or ()]
+    return "\n".join(filter(None, [message_text(message) or message.get("refusal"), *calls]))

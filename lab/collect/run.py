@@ -1,0 +1,101 @@
+"""One run of `collect`, from the estimate to the RESULTS table."""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import polars as pl
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.prompt import Confirm
+
+from proberoute.lab.collect.budget import Budget
+from proberoute.lab.collect.collector import Collector
+from proberoute.lab.collect.display import dollars, show_estimate, show_results
+from proberoute.lab.collect.estimate import estimate_bill
+from proberoute.lab.collect.job import Job, Options
+from proberoute.lab.collect.journal import Journal
+from proberoute.lab.table_writing import check_writable, write_table
+from proberoute.probes.errors import ProberouteError, TableError
+from proberoute.router.config import RouterConfig
+
+ASK_ABOVE_USD = 1
+LOG_EVERY_S = 30
+
+
+def run_collect(prompts: Path, config: RouterConfig, out: Path, options: Options) -> pl.DataFrame:
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if out.resolve() == prompts.resolve():
+        raise TableError(f"{out} is also the input; give --out another name")
+    job = Job(prompts, config, options)
+    check_writable(out)
+    with closing(Journal(out.with_suffix(".answers.sqlite"))) as journal:
+        budget = Budget(journal, options.max_cost_usd)
+        collector = Collector(job, journal, budget)
+        bill = estimate_bill(job, journal, budget)
+        show_estimate(console, job, bill)
+        unlimited = (
+            options.max_cost_usd is None and sum(line.cost_usd for line in bill.values()) > ASK_ABOVE_USD
+        )
+        if unlimited and console.is_terminal and sys.stdin.isatty() and not Confirm.ask("Go on?"):
+            raise ProberouteError("nothing was sent; --max-cost sets a limit")
+        earlier_usd = budget.spent_usd
+        with _stop_gently_on_interrupt(budget):
+            results = _collect_with_progress(collector, budget, console)
+
+    show_results(console, collector, results)
+    console.print(
+        f"Spent {dollars(budget.spent_usd - earlier_usd)}, and {dollars(budget.spent_usd)} over all runs."
+    )
+    if results["score"].count() == 0:
+        if budget.stopped:
+            console.print(f"No answer has a label yet, so {out} was not written.")
+            return results
+        raise ProberouteError(f"no answer got a label, for the reasons above, so {out} was not written")
+    write_table(results, out)
+    console.print(f"Wrote {out}. Every answer is kept in {journal.path}.")
+    if collector.missing:
+        console.print("Run the command again to fill the gaps: kept answers are not paid for twice.")
+    console.print(f"Next: proberoute train {out} --out probe")
+    return results
+
+
+def _collect_with_progress(collector: Collector, budget: Budget, console: Console) -> pl.DataFrame:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    logged_at, reported = time.monotonic(), set()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("starting", total=len(collector.job.items))
+
+        def on_prompt_done() -> None:
+            nonlocal logged_at
+            progress.update(bar, advance=1, description=f"{dollars(budget.spent_usd)} spent")
+            for name, caller in collector.callers.items():
+                if caller.given_up and name not in reported:
+                    reported.add(name)
+                    console.print(f"{name} gets no more calls in this run: {caller.given_up}", style="yellow")
+            if not console.is_terminal and time.monotonic() - logged_at > LOG_EVERY_S:
+                logged_at, task = time.monotonic(), progress.tasks[0]
+                console.print(f"{task.completed:,} of {task.total:,} prompts, {task.description}")
+
+        return asyncio.run(collector.run(on_prompt_done))
+
+
+@contextmanager
+def _stop_gently_on_interrupt(budget: Budget) -> Iterator[None]:
+    """The calls in flight will be billed anyway, so the first Ctrl-C waits for their answers."""
+
+    def stop(*_: object) -> None:
+        budget.stopped = "interrupted"
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.write(2, b"\nWaiting for the calls in flight. Ctrl-C again abandons them.\n")
+
+    before = signal.signal(signal.SIGINT, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,0 +1,38 @@
+"""Collect the results on which the embedded models' probe is trained.
+
+python scripts/collect_embedded.py embedded-results.parquet
+"""
+
+import argparse
+from pathlib import Path
+
+from proberoute.backends.embedded import CHEAP_MODEL, NOMINAL_PRICES, STRONG_MODEL
+from proberoute.backends.embedded.launch import embedded_models
+from proberoute.lab.collect.job import Options
+from proberoute.lab.collect.run import run_collect
+from proberoute.lab.quiz.generate import generate_prompts
+from proberoute.lab.tables import write_table
+from proberoute.router.config import BackendConfig, RouterConfig
+
+MAX_TOKENS = 128  # the few longer answers are mostly loops
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--prompts", type=int, default=1800)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+
+    prompts = arguments.out.with_suffix(".prompts.parquet")
+    write_table(generate_prompts(arguments.prompts, arguments.seed), prompts)
+    with embedded_models() as base_url:
+        backends = [
+            BackendConfig(name=name, base_url=base_url, model=model, price=NOMINAL_PRICES[model])
+            for name, model in (("cheap", CHEAP_MODEL), ("strong", STRONG_MODEL))
+        ]
+        run_collect(prompts, RouterConfig(backends=backends), arguments.out, Options(max_tokens=MAX_TOKENS))
+
+
+if __name__ == "__main__":
+    main()
