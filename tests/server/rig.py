@@ -1,0 +1,156 @@
+"""A gateway with the real encoder, between mock backends and real SDKs, over real sockets."""
+
+import asyncio
+import socket
+import threading
+import time
+from functools import cached_property
+
+import anthropic
+import httpx
+import openai
+import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
+
+from proberoute.router.config import parse_config
+from proberoute.router.router import Router
+from proberoute.server.gateway import Gateway
+from proberoute.server.serving import uvicorn_config
+from tests.probes import planted
+from tests.server.mock_backend import MockBackend
+
+EASY, HARD = planted.EASY[0], planted.HARD[0]
+CHAT = "/chat/completions"
+PRICES = {"cheap": {"input": 1, "output": 2}, "strong": {"input": 10, "output": 20, "cached_input": 1}}
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def assistant(content, **fields):
+    return {"role": "assistant", "content": content, **fields}
+
+
+def request_body(prompt=EASY, path=CHAT, **fields):
+    turns = [user(prompt)] if isinstance(prompt, str) else prompt
+    return {"model": "auto", "input" if path == "/responses" else "messages": turns, **fields}
+
+
+def route_of(response):
+    return response.headers["x-proberoute-backend"], response.headers["x-proberoute-reason"]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
+def closed_port_url():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return f"http://127.0.0.1:{taken.getsockname()[1]}/v1"
+
+
+class Loop:
+    """An event loop in a thread, for servers that a blocking test talks to."""
+
+    def __init__(self):
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
+
+    def backend(self, name):
+        backend = MockBackend(name)
+        self.run(backend.start())
+        return backend
+
+
+def settings_for(probe, backends, changes=None, **settings):
+    entries = [
+        {
+            "name": backend.name,
+            "base_url": backend.url,
+            "model": f"{backend.name}-model",
+            "price": PRICES.get(backend.name),
+            "apis": ["chat", "responses", "messages"],
+        }
+        | (changes or {}).get(backend.name, {})
+        for backend in backends
+    ]
+    return {"probe": probe and str(probe), "backends": entries, "policy": {"threshold": 0.5}, **settings}
+
+
+class Rig:
+    def __init__(self, loop, http, probe, predict, cheap=None, strong=None, spare=None, keys=(), **settings):
+        self._loop, self.http = loop, http
+        self.cheap, self.strong = self._backends = [loop.backend("cheap"), loop.backend("strong")]
+        if spare:
+            self.spare = loop.backend("spare")
+            self._backends.append(self.spare)
+        changes = {"cheap": cheap or {}, "strong": strong or {}, "spare": spare}
+        config = parse_config(settings_for(probe, self._backends, changes, **settings), "test")
+        self.router = Router.from_config(config)
+        self._gateway = Gateway(config, self.router, keys, predict=predict)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.root = f"http://127.0.0.1:{self.port}"
+        self._server = uvicorn.Server(uvicorn_config(self._gateway, config))
+        loop.run(self._start())
+
+    def ask(self, prompt=EASY, path=CHAT, headers=None, **fields):
+        return self.http.post(
+            f"{self.root}/v1{path}", json=request_body(prompt, path, **fields), headers=headers
+        )
+
+    def open_stream(self, prompt=EASY, path=CHAT, **fields):
+        body = request_body(prompt, path, stream=True, **fields)
+        return self.http.stream("POST", f"{self.root}/v1{path}", json=body)
+
+    def post(self, path, **options):
+        return self.http.post(f"{self.root}/v1{path}", **options)
+
+    def get(self, path, **options):
+        return self.http.get(self.root + path, **options)
+
+    def metric(self, name, **labels):
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.get("/metrics").text)
+            for sample in family.samples
+            if sample.name == f"proberoute_{name}" and labels.items() <= sample.labels.items()
+        )
+
+    @cached_property
+    def openai(self):
+        return openai.OpenAI(base_url=f"{self.root}/v1", api_key="client-key", max_retries=0)
+
+    @cached_property
+    def anthropic(self):
+        return anthropic.Anthropic(base_url=self.root, api_key="client-key", max_retries=0)
+
+    def close(self):
+        self._loop.run(self._stop())
+
+    async def _start(self):
+        self._server.config.load()
+        self._server.lifespan = self._server.config.lifespan_class(self._server.config)
+        await self._server.startup([self._listener])
+
+    async def _stop(self):
+        # uvicorn's own shutdown waits a fifth of a second, which hundreds of tests would feel.
+        self._server.servers[0].close()
+        for connection in list(self._server.server_state.connections):
+            connection.transport.abort()
+        await asyncio.gather(*self._server.server_state.tasks)
+        await self._gateway.aclose()
+        for backend in self._backends:
+            await backend.stop()
+
+
+def new_http_client():
+    return httpx.Client(timeout=30, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))

@@ -1,0 +1,158 @@
+import pytest
+
+from proberoute.server import conversations
+from tests.server import replies
+from tests.server.mock_backend import answer, failure, stream
+from tests.server.replies import DONE, chunk, named, tool_call
+from tests.server.rig import CHAT, EASY, HARD, assistant, route_of, user
+
+FUNCTION_CALL = {"type": "function_call", "call_id": "call_1", "name": "look_up", "arguments": "{}"}
+TOOL_USE = {"type": "tool_use", "id": "call_1", "name": "look_up", "input": {}}
+REMINDER = "<system-reminder>Keep your list of tasks up to date.</system-reminder>"
+LOOPS = {
+    CHAT: [
+        assistant(None, tool_calls=[tool_call("call_1")]),
+        {"role": "tool", "tool_call_id": "call_1", "content": "4"},
+    ],
+    "/responses": [FUNCTION_CALL, {"type": "function_call_output", "call_id": "call_1", "output": "4"}],
+    "/messages": [
+        assistant([TOOL_USE]),
+        user(
+            [
+                {"type": "tool_result", "tool_use_id": "call_1", "content": "4"},
+                {"type": "text", "text": REMINDER},
+            ]
+        ),
+    ],
+}
+CALLS = [
+    (CHAT, answer(replies.completion(None, tool_calls=[tool_call("call_1")]))),
+    (CHAT, stream(chunk(tool_calls=[tool_call("call_1")]), chunk("tool_calls"), DONE)),
+    ("/responses", answer(replies.response(before=[FUNCTION_CALL]))),
+    ("/responses", stream(*replies.response_events(before=[FUNCTION_CALL]))),
+    ("/messages", answer(replies.message(before=[TOOL_USE]))),
+    (
+        "/messages",
+        stream(named("content_block_start", content_block=TOOL_USE), *replies.message_events()[3:]),
+    ),
+]
+
+ENCRYPTED = {"type": "reasoning", "encrypted_content": "sealed"}
+THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "sealed"}
+SIGNATURE_DELTA = named("content_block_delta", delta={"type": "signature_delta", "signature": "sealed"})
+SIGNED_CALL = tool_call("call_9") | {"extra_content": {"google": {"thought_signature": "sealed"}}}
+SEALED = [
+    ("/responses", answer(replies.response(before=[ENCRYPTED])), ENCRYPTED),
+    ("/responses", stream(*replies.response_events(before=[ENCRYPTED])), ENCRYPTED),
+    ("/messages", answer(replies.message(before=[THINKING])), assistant([THINKING])),
+    ("/messages", stream(SIGNATURE_DELTA, *replies.message_events()[3:]), assistant([THINKING])),
+    (CHAT, answer(replies.completion(tool_calls=[SIGNED_CALL])), assistant(None, tool_calls=[SIGNED_CALL])),
+]
+
+
+@pytest.mark.parametrize(("path", "call"), CALLS)
+def test_a_tool_loop_stays_on_one_backend_until_a_person_speaks(rig, path, call):
+    rig.cheap.will(failure(500))  # so that the loop is not where scoring would put it
+    rig.strong.will(call)
+    rig.ask(EASY, path)
+    history = [user(EASY), *LOOPS[path]]
+    assert route_of(rig.ask(history, path)) == ("strong", "tool_loop")
+    assert route_of(rig.ask([*history, user(REMINDER)], path)) == ("strong", "tool_loop")
+    assert route_of(rig.ask([*history, assistant("Four."), user(EASY)], path)) == ("cheap", "routed")
+
+
+def test_conversations_whose_call_ids_collide_keep_their_own_backends(rig):
+    for prompt, backend in ((EASY, rig.cheap), (HARD, rig.strong)):
+        backend.will(CALLS[0][1])
+        rig.ask(prompt)
+    assert route_of(rig.ask([user(EASY), *LOOPS[CHAT]])) == ("cheap", "tool_loop")
+    assert route_of(rig.ask([user(HARD), *LOOPS[CHAT]])) == ("strong", "tool_loop")
+
+
+def test_a_tool_loop_does_not_fall_back_but_moves_up_when_it_outgrows_its_backend(start):
+    rig = start(cheap={"context_window": 4096})
+    rig.cheap.will(CALLS[0][1], failure(503))
+    rig.ask()
+    assert rig.ask([user(EASY), *LOOPS[CHAT]]).status_code == 503
+    assert route_of(rig.ask([user(EASY), *LOOPS[CHAT]], max_tokens=5000)) == ("strong", "too_long")
+
+
+@pytest.mark.parametrize("path", LOOPS)
+def test_a_loop_that_the_gateway_never_saw_is_scored_by_what_the_person_asked(rig, path):
+    assert route_of(rig.ask([user(HARD), *LOOPS[path]], path)) == ("strong", "routed")
+    assert route_of(rig.ask([user(EASY), *LOOPS[path]], path)) == ("cheap", "routed")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_previous_response_pins_its_backend_and_never_fails_over(rig, streamed):
+    rig.ask(EASY, "/responses", stream=streamed)
+    assert route_of(rig.ask(HARD, "/responses", previous_response_id="resp_1")) == ("cheap", "backend_state")
+    rig.cheap.will(failure(500))
+    assert rig.ask(HARD, "/responses", previous_response_id="resp_1").status_code == 500
+    assert not rig.strong.seen
+
+
+def test_an_unknown_previous_response_is_a_clear_error_unless_a_backend_is_named(rig):
+    response = rig.ask(path="/responses", previous_response_id="resp_elsewhere")
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "previous_response_id")
+    assert (
+        rig.ask(path="/responses", previous_response_id="resp_elsewhere", model="strong").status_code == 200
+    )
+
+
+@pytest.mark.parametrize(("path", "reply", "turn"), SEALED)
+def test_sealed_reasoning_returns_to_the_backend_that_made_it(rig, path, reply, turn):
+    history = [user(EASY), turn, user(HARD)]
+    assert route_of(rig.ask([user(EASY), turn, user(EASY)], path)) == (
+        "strong",
+        "backend_state",
+    )  # origin unknown
+    rig.cheap.will(reply, failure(500))
+    rig.ask(EASY, path)
+    response = rig.ask(history, path)
+    assert (response.status_code, route_of(response)) == (500, ("cheap", "backend_state"))
+
+
+def test_sealed_reasoning_outranks_a_tool_loop(rig):
+    rig.cheap.will(answer(replies.response(before=[ENCRYPTED])))
+    rig.strong.will(answer(replies.response(before=[FUNCTION_CALL])))
+    rig.ask(EASY, "/responses")
+    rig.ask(HARD, "/responses")
+    history = [user(HARD), ENCRYPTED, *LOOPS["/responses"]]
+    assert route_of(rig.ask(history, "/responses")) == ("cheap", "backend_state")
+
+
+def test_one_clients_state_is_not_anothers(start):
+    rig = start(keys=["one", "two"])
+    rig.ask(path="/responses", headers={"x-api-key": "one"})
+    assert rig.get("/v1/responses/resp_1", headers={"x-api-key": "one"}).status_code == 200
+    assert rig.get("/v1/responses/resp_1", headers={"x-api-key": "two"}).status_code == 404
+
+
+def test_the_oldest_state_is_forgotten(start, monkeypatch):
+    monkeypatch.setattr(conversations, "ORIGIN_ENTRIES", 4)
+    rig = start()
+    for number in range(5):
+        rig.cheap.will(answer(replies.response(response_id=f"resp_{number}")))
+        rig.ask(path="/responses")
+    assert [rig.get(f"/v1/responses/resp_{number}").status_code for number in (0, 4)] == [404, 200]
+
+
+def test_yes_inherits_the_difficulty_of_what_it_approves(rig):
+    assert route_of(rig.ask([user(HARD), assistant("Shall I?"), user("yes, do it")]))[0] == "strong"
+    assert route_of(rig.ask([user(HARD), assistant("Done."), user(EASY)])) == ("cheap", "routed")
+
+
+def test_parts_and_a_long_system_prompt_do_not_change_the_score(rig):
+    def chances(*turns):
+        return [
+            each["p_success"] for each in rig.post("/route", json={"messages": turns}).json()["candidates"]
+        ]
+
+    assert chances(user(EASY)) == chances(user([{"type": "text", "text": EASY}]))
+    assert chances(user(EASY)) == chances({"role": "developer", "content": HARD * 200}, user(EASY))
+
+
+def test_no_text_and_unfamiliar_text_go_to_the_reference(rig):
+    assert route_of(rig.ask([{"role": "system", "content": EASY}])) == ("strong", "no_text")
+    assert route_of(rig.ask("证明：存在无穷多个素数，使得它们除以四的余数是三。")) == ("strong", "unfamiliar")

@@ -1,0 +1,81 @@
+"""A request never goes where it cannot fit or be understood."""
+
+import pytest
+
+from tests.server.mock_backend import failure
+from tests.server.rig import EASY, assistant, route_of, user
+
+LONG_HISTORY = [user("word " * 4000), assistant("Noted."), user(EASY)]
+IMAGES = {
+    "/chat/completions": user([{"type": "image_url", "image_url": {"url": "data:,"}}]),
+    "/responses": user([{"type": "input_image", "image_url": "data:,"}]),
+    "/messages": user(
+        [{"type": "tool_result", "tool_use_id": "a", "content": [{"type": "image", "source": {}}]}]
+    ),
+}
+
+
+def test_a_long_history_or_a_large_output_budget_moves_up(start):
+    rig = start(cheap={"context_window": 4096})
+    assert route_of(rig.ask(LONG_HISTORY)) == ("strong", "too_long")
+    assert route_of(rig.ask(max_tokens=4096)) == ("strong", "too_long")
+    assert route_of(rig.ask(tools=[{"description": "word " * 4000}])) == ("strong", "too_long")
+    assert route_of(rig.ask(max_tokens=1000)) == ("cheap", "routed")
+
+
+def test_a_well_known_models_window_is_known(start):
+    rig = start(cheap={"model": "gpt-4"})
+    assert route_of(rig.ask(max_tokens=10_000)) == ("strong", "too_long")
+
+
+def test_a_prompt_that_fits_nowhere_is_refused(start):
+    rig = start(cheap={"context_window": 1000}, strong={"context_window": 2000})
+    error = rig.ask(LONG_HISTORY).json()["error"]
+    assert (error["code"], "'strong' is 2000" in error["message"]) == ("context_length_exceeded", True)
+    assert not rig.cheap.seen + rig.strong.seen
+
+
+def test_a_prompt_that_may_just_fit_goes_to_the_largest_window(start):
+    rig = start(cheap={"context_window": 1000}, strong={"context_window": 5100})
+    assert route_of(rig.ask(LONG_HISTORY)) == ("strong", "too_long")
+
+
+def test_a_backend_that_says_the_prompt_is_too_long_hands_it_up(rig):
+    rig.cheap.will(failure(400, "This model's maximum context length is 4096 tokens."))
+    assert route_of(rig.ask(LONG_HISTORY)) == ("strong", "fallback")
+
+
+@pytest.mark.parametrize("path", IMAGES)
+def test_an_image_anywhere_in_the_history_needs_a_backend_that_sees(start, path):
+    history = [IMAGES[path], assistant("A cat."), user(EASY)]
+    assert route_of(start().ask(history, path)) == ("strong", "unsupported")
+    assert route_of(start(cheap={"model": "gpt-4o-mini"}).ask(history, path)) == ("cheap", "routed")
+    refused = start(strong={"accepts": {"images": False}}, cheap={"accepts": {"images": False}}).ask(
+        history, path
+    )
+    assert (refused.status_code, refused.json()["error"]["code"]) == (400, "unsupported_feature")
+
+
+@pytest.mark.parametrize(
+    ("feature", "fields"),
+    [
+        ("tools", {"tools": [{"type": "function"}]}),
+        ("json_schema", {"response_format": {"type": "json_schema"}}),
+        ("json_schema", {"text": {"format": {"type": "json_schema"}}}),
+        ("logprobs", {"logprobs": True}),
+        ("n", {"n": 2}),
+        ("stop", {"stop": ["\n"]}),
+    ],
+)
+def test_a_backend_is_spared_what_it_does_not_accept(start, feature, fields):
+    rig = start(cheap={"accepts": {feature: False}})
+    assert route_of(rig.ask(**fields)) == ("strong", "unsupported")
+    assert rig.ask(model="cheap", **fields).status_code == 400
+    assert route_of(rig.ask()) == ("cheap", "routed")
+
+
+def test_a_request_goes_only_to_a_backend_that_speaks_its_api(start):
+    rig = start(cheap={"apis": None}, strong={"apis": ["chat", "messages"]})
+    assert route_of(rig.ask(path="/messages")) == ("strong", "unsupported")
+    assert rig.ask(path="/responses").json()["error"]["code"] == "unsupported_api"
+    assert not rig.cheap.seen
