@@ -16,10 +16,10 @@ class PolicyConfig(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    max_quality_loss: float | None = Field(None, ge=0, le=1)
-    max_mean_cost_usd: float | None = Field(None, ge=0)
-    cost_weight: float | None = Field(None, ge=0)
-    threshold: float | None = Field(None, ge=0, le=1)
+    max_quality_loss: float | None = Field(default=None, ge=0, le=1)
+    max_mean_cost_usd: float | None = Field(default=None, ge=0)
+    cost_weight: float | None = Field(default=None, ge=0)
+    threshold: float | None = Field(default=None, ge=0, le=1)
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
@@ -27,12 +27,73 @@ class PolicyConfig(BaseModel):
             raise ValueError(f"give only one of {' and '.join(given)}")
         return self
 
+    @property
+    def loss_limit(self) -> float:
+        return DEFAULT_QUALITY_LOSS if self.max_quality_loss is None else self.max_quality_loss
+
 
 @dataclass(frozen=True)
 class Forecast:
-    """What each backend would do with each prompt. Every array is (prompts, backends)."""
+    """What each backend would do with each prompt."""
 
-    p_success: Floats
+    p_success: Floats  # (prompts, backends), as are the next three
     output_tokens: Floats
     cost_usd: Floats
     eligible: Bools
+    familiar: Bools  # (prompts,)
+    reference: int
+
+
+@dataclass(frozen=True)
+class UtilityPolicy:
+    """Pick the backend whose chance of success best repays its cost."""
+
+    cost_weight: float  # accuracy given up to save one dollar
+    # A request that would cost more than this at the reference is weighed as if it cost this. Without a
+    # cap, any long enough request goes cheap however hard it is.
+    cost_cap_usd: float = np.inf
+
+    def weighed_cost_usd(self, forecast: Forecast) -> Floats:
+        excess = forecast.cost_usd[:, [forecast.reference]] / self.cost_cap_usd
+        return forecast.cost_usd / np.maximum(excess, 1)
+
+    def utility(self, forecast: Forecast) -> Floats:
+        return forecast.p_success - self.cost_weight * self.weighed_cost_usd(forecast)
+
+    def choose(self, forecast: Forecast) -> Ints:
+        return _best(self.utility(forecast), forecast.eligible)
+
+
+@dataclass(frozen=True)
+class CascadePolicy:
+    """Pick the cheapest backend whose chance of success clears the threshold."""
+
+    threshold: float
+
+    def choose(self, forecast: Forecast) -> Ints:
+        clears = forecast.eligible & (forecast.p_success >= self.threshold)
+        cheapest = _best(-forecast.cost_usd, clears)
+        return np.where(clears.any(axis=1), cheapest, ReferencePolicy().choose(forecast))
+
+
+@dataclass(frozen=True)
+class ReferencePolicy:
+    """When in doubt, pay: pick the reference or, if it cannot serve the request, the likeliest to succeed."""
+
+    def choose(self, forecast: Forecast) -> Ints:
+        likeliest = _best(forecast.p_success, forecast.eligible)
+        return np.where(forecast.eligible[:, forecast.reference], forecast.reference, likeliest)
+
+
+Policy = UtilityPolicy | CascadePolicy | ReferencePolicy
+
+
+def decide(policy: Policy, forecast: Forecast) -> Ints:
+    """Each prompt's backend. Serving, evaluation and the promise all decide here."""
+    return np.where(forecast.familiar, policy.choose(forecast), ReferencePolicy().choose(forecast))
+
+
+def _best(merit: Floats, allowed: Bools) -> Ints:
+    # A backend that cannot serve the request must lose even to a hopeless one.
+    best: Ints = np.where(allowed, merit, -np.inf).argmax(axis=1)
+    return best

@@ -1,0 +1,21 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, echo
+
+
+def predict(
+    prompts: Annotated[Path, Argument(help="A table of prompts.")],
+    probe: Annotated[Path, Option(help="The probe folder.")],
+    out: Annotated[Path, Option(help="The table to write: .parquet, .csv, .jsonl or .xlsx.")],
+) -> None:
+    """Predict each model's chance of success and answer length."""
+    from proberoute.lab.predict import prediction_table
+    from proberoute.lab.table_writing import check_writable, write_table
+    from proberoute.lab.tables import read_prompts
+    from proberoute.probes.folder import load_probe
+
+    check_writable(out)
+    table = prediction_table(load_probe(probe), read_prompts(prompts))
+    write_table(table, out)
+    echo(f"Wrote {len(table):,} rows to {out}.")

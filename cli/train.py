@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def train(
+    results: Annotated[Path, Argument(help="A table with a score for each prompt and model.")],
+    out: Annotated[Path, Option(help="The probe folder to write.")],
+    prices: Annotated[Path | None, Option(help="A JSON file of prices. Default: list prices.")] = None,
+    models: Annotated[str | None, Option(help="Only these models, separated by commas.")] = None,
+    encoder: Annotated[
+        str | None,
+        Option(help="A Hugging Face name, NAME@REVISION or folder. Default: SmolLM2-135M-Instruct."),
+    ] = None,
+    depth: Annotated[
+        int | None, Option(min=1, help="The deepest layer to try. Deeper is slower. Default: 6.")
+    ] = None,
+) -> None:
+    """Fit a probe to a table of results, and print the config that serves it."""
+    from proberoute.lab.examples import training_examples
+    from proberoute.lab.tables import read_results
+    from proberoute.lab.train import train_probe
+    from proberoute.lab.train_summary import print_summary
+    from proberoute.probes.encoder import Encoder
+    from proberoute.probes.folder import save_probe
+    from proberoute.probes.spec import pin_encoder
+    from proberoute.router.prices import read_prices
+
+    chosen = [name.strip() for name in models.split(",") if name.strip()] if models else None
+    examples = training_examples(read_results(results, chosen))
+    given_prices = read_prices(prices) if prices else {}
+    probe = train_probe(examples, Encoder(pin_encoder(encoder, depth)))
+    save_probe(probe, out)
+    print_summary(probe, out, given_prices)

@@ -1,0 +1,1 @@
+"""The statistics of training: arrays in, weights out."""

@@ -1,0 +1,67 @@
+"""The first stage of training: separate linear fits to each kind of feature."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from proberoute.lab.fitting.regression import cross_fit, logistic, ridge, sparse_ridge, standardise
+from proberoute.lab.fitting.sweep import POOLING_CHOICES, Trial
+from proberoute.probes.heads import Linear
+from proberoute.probes.ngrams import BUCKETS, ngrams
+from proberoute.probes.prediction import Floats, Ints
+
+_NGRAM_PENALTY = 3.0
+
+
+@dataclass(frozen=True)
+class View:
+    """One reading of a prompt. Like a probe's, its outputs are each head's success and then its length."""
+
+    linear: Linear
+    held_out: Floats  # (prompts, outputs), from fits that did not see the prompt
+
+
+def blank(states: Floats, outputs: int) -> Linear:
+    shapes = ((*states.shape[1:], outputs), (BUCKETS, outputs), outputs, outputs)
+    return Linear(*(np.zeros(shape, np.float32) for shape in shapes))
+
+
+def layer_view(
+    states: Floats, at: int, trial: Trial, score: Floats, log_tokens: Floats, folds: Ints, is_binary: bool
+) -> View:
+    """From the hidden states of the layer at index `at`."""
+    pooling = POOLING_CHOICES[trial.cell.pooling]
+    features, centre, spread = standardise(states[:, at, pooling])
+    fit_success = partial(logistic if is_binary else ridge, penalty=trial.cell.penalty)
+    fits = [
+        cross_fit(features, score, folds, fit_success),
+        cross_fit(features, log_tokens, folds, partial(ridge, penalty=trial.length_penalty)),
+    ]
+    weights = np.hstack([fit.weights for fit in fits]) / spread[:, None]
+    linear = replace(blank(states, weights.shape[1]), bias=-centre @ weights)
+    linear.states[at, pooling] = weights.reshape(-1, *linear.states.shape[2:])
+    return View(linear, np.hstack([fit.held_out for fit in fits]))
+
+
+def wording_view(states: Floats, texts: Sequence[str], targets: Floats, folds: Ints) -> View:
+    """From hashed n-grams, the rarer weighing more."""
+    buckets, values = zip(*map(ngrams, texts), strict=True)
+    starts = np.cumsum([0, *map(len, buckets)], dtype=np.int32)
+    features = sparse.csr_array(
+        (np.concatenate(values), np.concatenate(buckets), starts), (len(texts), BUCKETS)
+    )
+    del buckets, values
+    rarity = 1 + np.log((1 + len(texts)) / (1 + np.bincount(features.indices, minlength=BUCKETS)))
+    rarity = (rarity / np.sqrt(features.power(2).sum(axis=0) @ rarity**2 / len(texts))).astype(np.float32)
+    features.data *= rarity[features.indices]
+    fit = cross_fit(features, targets, folds, partial(sparse_ridge, penalty=_NGRAM_PENALTY))
+    return View(replace(blank(states, targets.shape[1]), ngrams=fit.weights * rarity[:, None]), fit.held_out)
+
+
+def length_view(states: Floats, log_lengths: Floats, outputs: int) -> View:
+    """The prompt's length, as it is."""
+    linear = replace(blank(states, outputs), length=np.ones(outputs, np.float32))
+    return View(linear, np.repeat(log_lengths[:, None], outputs, axis=1))

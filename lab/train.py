@@ -1,0 +1,78 @@
+"""From a RESULTS table to a probe."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from proberoute.lab.examples import Examples
+from proberoute.lab.features import cached_states
+from proberoute.lab.fitting.calibration import calibrate
+from proberoute.lab.fitting.familiarity import fit_familiarity
+from proberoute.lab.fitting.sweep import Trial, first_within_noise, try_layer
+from proberoute.lab.fitting.views import layer_view, length_view, wording_view
+from proberoute.probes.encoder import Encoder
+from proberoute.probes.heads import read_outputs
+from proberoute.probes.ngrams import log_length
+from proberoute.probes.probe import HeldOut, Probe, ProbeCard
+from proberoute.probes.spec import DEFAULT_DEPTH
+
+_SWEEP_PROMPTS = 3000
+
+
+def train_probe(examples: Examples, encoder: Encoder) -> Probe:
+    trials = _sweep(examples, encoder)
+    chosen = _choose(trials)
+    layers = tuple(trial.cell.layer for trial in chosen)
+    states = cached_states(encoder, examples.texts, layers)
+    log_lengths = np.array([log_length(text) for text in examples.texts])
+    score, log_tokens, folds = examples.score, examples.log_tokens, examples.folds
+
+    with Console(stderr=True).status("Fitting the heads"):
+        views = [
+            layer_view(states, at, trial, score, log_tokens, folds, examples.is_binary)
+            for at, trial in enumerate(chosen)
+        ]
+        views.append(wording_view(states, examples.texts, np.hstack([score, log_tokens]), folds))
+        views.append(length_view(states, log_lengths, 2 * score.shape[1]))
+        heads = calibrate(views, score, examples.lengths, folds)
+        familiarity, familiar = fit_familiarity(states, log_lengths, folds)
+
+    card = ProbeCard(
+        encoder=encoder.spec.model_copy(update={"layers": layers}),
+        heads=examples.head_cards(),
+        loss="logistic" if examples.is_binary else "squared",
+        chosen=tuple(trial.cell for trial in chosen),
+        sweep=tuple(trial.cell for layer in trials for trial in layer),
+    )
+    ceilings = np.array([head.max_output_tokens for head in card.heads])
+    held_out = HeldOut(
+        examples.hashes,
+        examples.input_tokens,
+        familiar,
+        *read_outputs(heads.held_out, ceilings),
+        score,
+        examples.billed_input_tokens,
+        examples.billed_output_tokens,
+    )
+    return Probe(card, heads.linear, familiarity, held_out)
+
+
+def _sweep(examples: Examples, encoder: Encoder) -> list[list[Trial]]:
+    """Each layer's trials. Examples are in the order of their hashes, so the first are a random sample."""
+    rows = slice(_SWEEP_PROMPTS)
+    states = cached_states(encoder, examples.texts[rows])
+    return [
+        try_layer(layer, states[:, at], examples.score[rows], examples.log_tokens[rows])
+        for at, layer in enumerate(track(encoder.spec.layers, "Trying layers", console=Console(stderr=True)))
+    ]
+
+
+def _choose(trials: Sequence[Sequence[Trial]]) -> list[Trial]:
+    """The shallowest layer within noise of the best, and the deepest that will run anyway."""
+    by_layer = [first_within_noise(poolings) for poolings in trials]
+    shallowest = first_within_noise(by_layer)
+    # Shallower layers tell one kind of prompt from another too poorly to catch the unfamiliar.
+    floor = by_layer[:DEFAULT_DEPTH][-1]
+    return [shallowest, floor] if shallowest.cell.layer < floor.cell.layer else [shallowest]

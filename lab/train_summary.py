@@ -1,0 +1,85 @@
+"""What `train` tells its user: how good each head is, what to expect, and the config to serve."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import yaml
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from proberoute.lab.examples import ASSUMED_OUTPUT_TOKENS
+from proberoute.lab.fitting.sweep import mean_auroc
+from proberoute.probes.errors import ConfigError
+from proberoute.probes.probe import Probe
+from proberoute.router.policies import DEFAULT_QUALITY_LOSS
+from proberoute.router.prices import Price, list_price
+from proberoute.router.router import Offer, Router
+
+_MAKERS_URLS = {
+    ("gpt-", "o1", "o3", "o4"): "https://api.openai.com/v1",
+    ("claude",): "https://api.anthropic.com/v1",
+    ("gemini",): "https://generativelanguage.googleapis.com/v1beta/openai",
+}
+_LOCAL_URL = "http://127.0.0.1:8001/v1"
+
+
+def print_summary(probe: Probe, folder: Path, given_prices: Mapping[str, Price]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    held_out = probe.held_out
+    read = " and ".join(f"layer {cell.layer} ({cell.pooling} pooling)" for cell in probe.card.chosen)
+    console.print(f"Trained on {len(held_out.hashes):,} prompts, from {read} of {probe.card.encoder.model}.")
+    figures = (Column(name, justify="right") for name in ("labels", "accuracy", "held-out AUROC"))
+    table = Table(Column("model", overflow="fold"), *figures, box=box.SIMPLE)
+    for at, head in enumerate(probe.card.heads):
+        auroc = mean_auroc(held_out.score[:, [at]], held_out.p_success[:, [at]])
+        table.add_row(head.name, f"{head.labels:,}", f"{head.accuracy:.1%}", f"{auroc:.3f}" if auroc else "-")
+    console.print(table)
+    prices = {name: given_prices.get(name) or list_price(name, None) for name in probe.heads}
+    for note in _notes(probe, prices):
+        console.print(note)
+    console.print(
+        "\nSave this as router.yaml, check each base_url, and run `proberoute serve --config router.yaml`:\n"
+    )
+    console.print(_config(probe, folder, prices), soft_wrap=True, end="")
+
+
+def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str]:
+    for head in probe.card.heads:
+        if head.accuracy == 1:
+            yield f"{head.name} is always right here. If it is also the cheapest, use it with no router."
+        elif head.accuracy == 0:
+            yield f"{head.name} is always wrong here. Check its answers and the grader."
+    if unmeasured := [head.name for head in probe.card.heads if not head.measured_lengths]:
+        is_all = len(unmeasured) == len(probe.heads)
+        assumed = f"{ASSUMED_OUTPUT_TOKENS} tokens" if is_all else "as long as the others'"
+        yield f"No output_tokens for {'any model' if is_all else ', '.join(unmeasured)}: answers count as {assumed}."
+    if unpriced := [name for name, price in prices.items() if price is None]:
+        yield f"No price is known for {', '.join(unpriced)}. Give --prices to see the saving."
+        return
+    try:
+        yield Router(probe, [Offer(name, price) for name, price in prices.items() if price]).summary
+    except ConfigError as error:
+        yield f"Note: {error}."
+
+
+def _config(probe: Probe, folder: Path, prices: Mapping[str, Price | None]) -> str:
+    backends = [
+        {
+            "name": name,
+            "base_url": next(
+                (url for start, url in _MAKERS_URLS.items() if name.startswith(start)), _LOCAL_URL
+            ),
+            "model": name,
+            "price": price.model_dump(exclude_none=True) if price else {"input": "?", "output": "?"},
+        }
+        for name, price in prices.items()
+    ]
+    config = {
+        "probe": str(folder.resolve()),
+        "backends": backends,
+        "reference": probe.heads[int(np.argmax([head.accuracy for head in probe.card.heads]))],
+        "policy": {"max_quality_loss": DEFAULT_QUALITY_LOSS},
+    }
+    return yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True, width=1000)

@@ -1,0 +1,67 @@
+"""The general engine: any causal language model in fp32, on transformers, on a CPU or CUDA."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from threading import Lock
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModel
+from transformers.utils import logging
+
+from proberoute.probes.checkpoint import Checkpoint
+from proberoute.probes.prediction import Floats
+from proberoute.probes.spec import EncoderSpec
+
+
+class _Done(Exception):
+    """The last wanted block has run."""
+
+
+class Fp32Engine:
+    def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec, device: str = "cpu") -> None:
+        config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        text_config = config.get_text_config()
+        text_config.num_hidden_layers = spec.depth
+        if getattr(text_config, "layer_types", None):
+            with suppress(AttributeError):  # some configs derive it from the number of layers
+                text_config.layer_types = text_config.layer_types[: spec.depth]
+        logging.set_verbosity_error()  # the weights of the later layers are left out on purpose
+        logging.disable_progress_bar()
+        model, loading = AutoModel.from_pretrained(
+            checkpoint.folder,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        if loading["missing_keys"]:
+            raise ValueError(f"its weights have no {min(loading['missing_keys'])}")
+        self._model = model.get_decoder().to(device)
+        self._device, self._lock = device, Lock()
+        self._states: list[torch.Tensor] = []
+        self._wanted = len(spec.layers)
+        blocks = next(
+            module
+            for module in self._model.modules()
+            if isinstance(module, torch.nn.ModuleList) and len(module) == spec.depth
+        )
+        # `output_hidden_states` would give the last block's state only after the final norm.
+        for layer in spec.layers:
+            blocks[layer - 1].register_forward_hook(self._keep)
+
+    def run(self, batch: Sequence[list[int]]) -> list[Floats]:
+        # Padding goes on the right, where causal attention never looks, so it needs no mask.
+        ids = pad_sequence([torch.tensor(row) for row in batch], batch_first=True).to(self._device)
+        with self._lock, torch.inference_mode():
+            self._states = []
+            with suppress(_Done):
+                self._model(input_ids=ids, use_cache=False)
+            states = torch.stack(self._states, dim=1).cpu().numpy()
+        return [state[:, : len(row)] for state, row in zip(states, batch, strict=True)]
+
+    def _keep(self, _block: object, _inputs: object, output: torch.Tensor | tuple[torch.Tensor, ...]) -> None:
+        self._states.append(output[0] if isinstance(output, tuple) else output)
+        if len(self._states) == self._wanted:
+            raise _Done

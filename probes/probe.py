@@ -1,0 +1,110 @@
+"""A trained probe: text in, predictions out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from proberoute.probes.encoder import Encoder
+from proberoute.probes.errors import ProbeError
+from proberoute.probes.familiarity import Familiarity
+from proberoute.probes.hashing import exact_hashes
+from proberoute.probes.heads import Linear, read_outputs
+from proberoute.probes.ngrams import log_length
+from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
+from proberoute.probes.spec import EncoderSpec
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class HeadCard(_Record):
+    name: str
+    labels: int
+    accuracy: float = Field(ge=0, le=1)
+    mean_output_tokens: float = Field(gt=0)
+    max_output_tokens: float = Field(gt=0)
+    measured_lengths: bool  # False: the table had no lengths, and the two above are assumed
+
+
+class SweepCell(_Record):
+    """How well one layer and pooling predicted success, on prompts left out of the fit."""
+
+    layer: int
+    pooling: str
+    penalty: float
+    r_squared: float
+    auroc: float | None  # None: no model was both right and wrong
+
+
+class ProbeCard(_Record):
+    """What a probe reads, what it predicts, and how it was made."""
+
+    encoder: EncoderSpec
+    heads: tuple[HeadCard, ...] = Field(min_length=1)
+    loss: Literal["squared", "logistic"]
+    chosen: tuple[SweepCell, ...]
+    sweep: tuple[SweepCell, ...]
+    builds_on_starter: bool = False
+    stands_for_any_pair: bool = False  # the starter probe: it has never seen the user's models
+    credits: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Each training prompt's prediction from heads that never saw it, beside what really happened."""
+
+    hashes: Ints  # (prompts,), as are the next two
+    input_tokens: Floats  # as the gateway estimates them
+    familiar: Bools
+    p_success: Floats  # (prompts, heads), as are the rest
+    output_tokens: Floats
+    score: Floats  # NaN where missing, as in the next two
+    billed_input_tokens: Floats
+    billed_output_tokens: Floats
+
+    @property
+    def prediction(self) -> Prediction:
+        return Prediction(self.p_success.astype(float), self.output_tokens.astype(float), self.familiar)
+
+
+@dataclass(frozen=True)
+class Probe:
+    card: ProbeCard
+    linear: Linear
+    familiarity: Familiarity
+    held_out: HeldOut
+
+    @property
+    def heads(self) -> tuple[str, ...]:
+        return tuple(head.name for head in self.card.heads)
+
+    @cached_property
+    def version(self) -> str:
+        """A short name that changes whenever the predictions do."""
+        return exact_hashes([self.card.model_dump_json() + self.linear.bias.tobytes().hex()]).tobytes().hex()
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.card.encoder)
+
+    def predict(self, texts: Sequence[str]) -> Prediction:
+        """Run the encoder, which loads on the first call, and the heads."""
+        states = self.encoder.encode([self.encoder.tokenizer.encode(text) for text in texts])
+        return self.predict_from_states(states, texts)
+
+    def predict_from_states(self, states: Floats, texts: Sequence[str]) -> Prediction:
+        if states.shape[1:] != self.linear.states.shape[:-1]:
+            raise ProbeError(
+                f"the probe's heads read states of shape {self.linear.states.shape[:-1]}, but "
+                f"{self.card.encoder.model} gives {states.shape[1:]}; train the probe again"
+            )
+        ceilings = np.array([head.max_output_tokens for head in self.card.heads])
+        p_success, output_tokens = read_outputs(self.linear(states, texts), ceilings)
+        log_lengths = np.array([log_length(text) for text in texts])
+        familiar = self.familiarity.admits(self.familiarity.distance(states), log_lengths)
+        return Prediction(p_success, output_tokens, familiar)

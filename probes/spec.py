@@ -1,0 +1,61 @@
+"""Everything that decides an encoder's features, so that training and serving get the same ones."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+from proberoute.probes.checkpoint import DEFAULT_ENCODER, find_checkpoint
+from proberoute.probes.errors import EncoderError
+
+DEFAULT_DEPTH = 6
+TOKEN_BUDGET = 256
+_PLACEHOLDER = "PROBEROUTE-PROMPT"
+
+
+class EncoderSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    model: str  # a Hugging Face name, or a folder
+    revision: str
+    layers: tuple[PositiveInt, ...] = Field(min_length=1)  # the blocks whose output is read, from 1
+    token_budget: int = Field(ge=2)
+    opening: tuple[NonNegativeInt, ...] = Field(min_length=1)  # template tokens before the prompt
+    closing: tuple[NonNegativeInt, ...]  # and after it
+
+    @property
+    def depth(self) -> int:
+        return max(self.layers)
+
+
+def pin_encoder(model: str | None = None, depth: int | None = None) -> EncoderSpec:
+    """Describe up to `depth` layers of `model` as it is today. NAME@REVISION picks a revision."""
+    from transformers import AutoConfig, AutoTokenizer
+
+    model = model or DEFAULT_ENCODER
+    if Path(model).is_dir():
+        model, revision = str(Path(model).resolve()), ""
+    else:
+        model, _, revision = model.partition("@")
+    checkpoint = find_checkpoint(model, revision or None)
+    try:
+        config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False).get_text_config()
+        tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise EncoderError(f"cannot load {model} as the encoder: {error}") from error
+
+    before, after = tokenizer.bos_token or "\n", "\n"
+    if tokenizer.chat_template:
+        turn = [{"role": "user", "content": _PLACEHOLDER}]
+        rendered = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
+        before, _, after = str(rendered).partition(_PLACEHOLDER)
+    opening, closing = (tokenizer.encode(text, add_special_tokens=False) for text in (before, after))
+    return EncoderSpec(
+        model=model,
+        revision=checkpoint.revision,
+        layers=tuple(range(1, min(depth or DEFAULT_DEPTH, config.num_hidden_layers) + 1)),
+        token_budget=TOKEN_BUDGET,
+        # A template's stock system prompt says nothing about difficulty, so no time goes on it. The
+        # first token stays because attention rests on it, and the last two open the user's turn.
+        opening=(opening[0], *opening[1:][-2:]),
+        closing=tuple(closing),
+    )

@@ -1,0 +1,119 @@
+"""Turn what the user can afford, in quality or in dollars, into a cost weight."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from proberoute.probes.errors import ConfigError
+from proberoute.probes.prediction import Bools, Floats
+from proberoute.router.policies import Forecast, Policy, ReferencePolicy, UtilityPolicy, decide
+
+_Z = 1.645  # one-sided 95%
+_WEIGHTS = 200
+_WORTH_ASKING = 0.05  # more labels are suggested when they would save this much more of the bill
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Forecasts for prompts that the heads never saw, beside what every backend really did."""
+
+    forecast: Forecast
+    score: Floats  # (prompts, backends), as is the next
+    cost_usd: Floats
+
+
+@dataclass(frozen=True)
+class Promise:
+    policy: Policy
+    prompts: int
+    loss: float  # on the evidence, as is the saving
+    saving: float  # a share of the reference backend's bill
+    more_prompts: int = 0  # about how many more labelled prompts would allow...
+    saving_with_more: float = 0  # ...this saving
+
+
+def keep_quality(evidence: Evidence, max_loss: float, cost_cap_usd: float) -> Promise:
+    """The cheapest weight whose loss against the reference is within `max_loss`, at 95% confidence.
+
+    Weights are tested in rising order, stopping at the first that fails. To end on a bad weight the walk
+    must pass the first bad one, which is a single test at 5%, however many weights there are.
+    """
+    path = _Path(evidence, cost_cap_usd)
+
+    def furthest(prompts: int) -> int:
+        passes = is_within(max_loss, path.loss[1:], path.squared_loss[1:], prompts)
+        passed = int(np.cumprod(passes).sum())
+        return int(path.mean_cost_usd[: passed + 1].argmin())
+
+    step, prompts = furthest(path.prompts), path.prompts
+    for enough in (2 * prompts, 4 * prompts, 10 * prompts, max(20 * prompts, 2000)):
+        if (saving := path.saving(furthest(enough))) >= path.saving(step) + _WORTH_ASKING:
+            return path.promise(step, enough - prompts, saving)
+    return path.promise(step)
+
+
+def keep_budget(evidence: Evidence, max_mean_cost_usd: float) -> Promise:
+    """The lowest weight whose mean cost a request is within the budget, at 95% confidence."""
+    path = _Path(evidence, np.inf)
+    upper = path.mean_cost_usd + _Z * path.cost_spread_usd / np.sqrt(path.prompts)
+    # The same walk as for quality, from the other end: from the cheapest weight towards zero.
+    passed = int(np.cumprod(upper[:0:-1] <= max_mean_cost_usd).sum())
+    if not passed:
+        raise ConfigError(
+            f"max_mean_cost_usd cannot be kept: the cheapest routing may cost ${upper[-1]:.3g} a request"
+        )
+    return path.promise(len(upper) - passed)
+
+
+def is_within(max_loss: float, loss: Floats, squared_loss: Floats, prompts: int) -> Bools:
+    """A score test that the true mean loss is under `max_loss`, from the means of a loss and its square.
+
+    The variance is taken where the promise just breaks, as if the loss not yet seen came from outright
+    failures. So a few prompts with no loss prove nothing, as they would with the sample's own variance.
+    """
+    slack = max_loss - loss
+    variance = np.maximum(squared_loss + slack - max_loss**2, 0)
+    within: Bools = prompts * slack - 0.5 > _Z * np.sqrt(prompts * variance)  # 0.5: losses are counts
+    return within
+
+
+class _Path:
+    """What happens on the evidence at the reference alone, and then at each weight in rising order."""
+
+    def __init__(self, evidence: Evidence, cost_cap_usd: float) -> None:
+        forecast = evidence.forecast
+        self.prompts = len(evidence.score)
+        self.policies: list[Policy] = [ReferencePolicy()]
+        self.policies += [UtilityPolicy(float(w), cost_cap_usd) for w in cost_weights(forecast, cost_cap_usd)]
+        rows, moments = np.arange(self.prompts), []
+        for policy in self.policies:
+            chosen = decide(policy, forecast)
+            loss = evidence.score[:, forecast.reference] - evidence.score[rows, chosen]
+            cost_usd = evidence.cost_usd[rows, chosen]
+            moments.append((loss.mean(), (loss**2).mean(), cost_usd.mean(), cost_usd.std()))
+        self.loss, self.squared_loss, self.mean_cost_usd, self.cost_spread_usd = np.array(moments).T
+
+    def saving(self, step: int) -> float:
+        return float(1 - self.mean_cost_usd[step] / self.mean_cost_usd[0]) if self.mean_cost_usd[0] else 0
+
+    def promise(self, step: int, more_prompts: int = 0, saving_with_more: float = 0) -> Promise:
+        measured = float(self.loss[step]), self.saving(step)
+        return Promise(self.policies[step], self.prompts, *measured, more_prompts, saving_with_more)
+
+
+def cost_weights(forecast: Forecast, cost_cap_usd: float = np.inf) -> Floats:
+    """Rising weights from zero, spread evenly over those at which some prompt's choice would change."""
+    cost_usd = UtilityPolicy(0, cost_cap_usd).weighed_cost_usd(forecast)
+    rows, chosen = np.arange(len(cost_usd)), forecast.p_success.argmax(axis=1)
+    changes = []
+    for _ in range(cost_usd.shape[1] - 1):
+        saved = cost_usd[rows, chosen, None] - cost_usd
+        given_up = forecast.p_success[rows, chosen, None] - forecast.p_success
+        break_even = np.divide(given_up, saved, out=np.full_like(saved, np.inf), where=saved > 0)
+        changes.append(break_even.min(axis=1))
+        chosen = np.where(np.isfinite(changes[-1]), break_even.argmin(axis=1), chosen)
+    finite = np.array(changes)[np.isfinite(changes)]
+    if not len(finite):
+        return np.zeros(1)
+    # Small losses lie at the start of the path, so the steps are finest there.
+    return np.unique([0, *np.quantile(finite, np.linspace(0, 1, _WEIGHTS) ** 2) * 1.000001 + 1e-9])

@@ -1,0 +1,191 @@
+"""The router: a probe, some priced backends and a policy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from proberoute.probes.conversation import Messages, estimate_tokens, scoring_text
+from proberoute.probes.errors import ConfigError
+from proberoute.probes.folder import load_probe
+from proberoute.probes.prediction import Floats, Ints, Prediction
+from proberoute.probes.probe import Probe
+from proberoute.probes.shipped import STARTER_PROBE
+from proberoute.router.config import RouterConfig, load_config
+from proberoute.router.decision import Candidate, Decision
+from proberoute.router.policies import (
+    CascadePolicy,
+    Forecast,
+    Policy,
+    PolicyConfig,
+    UtilityPolicy,
+    decide,
+)
+from proberoute.router.prices import Price
+from proberoute.router.promise import Evidence, Promise, keep_budget, keep_quality
+from proberoute.router.summary import summarise
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A backend as the router sees it."""
+
+    name: str
+    price: Price
+    head: str | None = None  # None: the head with this name
+
+
+class Router:
+    def __init__(
+        self,
+        probe: Probe,
+        offers: Sequence[Offer],
+        reference: str | None = None,
+        policy: PolicyConfig | None = None,
+    ) -> None:
+        self.probe = probe
+        self.names = tuple(offer.name for offer in offers)
+        self.prices = tuple(offer.price for offer in offers)
+        if reference not in (None, *self.names):
+            raise ConfigError(f"the reference {reference!r} is not one of {', '.join(self.names)}")
+        rates = [price.input + price.output for price in self.prices]
+        strong = reference or self.names[int(np.argmax(rates))]
+        self._heads = [_find_head(probe, offer, offer.name == strong) for offer in offers]
+        self.accuracy = np.array([probe.card.heads[head].accuracy for head in self._heads])
+        self.mean_output_tokens = np.array(
+            [probe.card.heads[head].mean_output_tokens for head in self._heads]
+        )
+        most_accurate = int(np.lexsort((rates, self.accuracy))[-1])
+        self.reference = self.names.index(reference) if reference else most_accurate
+        self.promise: Promise | None = None
+        self._asked = policy or PolicyConfig()
+        self.policy = self._settle(self._asked)
+
+    @classmethod
+    def from_config(cls, config: RouterConfig | Path | str) -> Self:
+        """Load the probe and settle the policy. The encoder loads with the first decision."""
+        if not isinstance(config, RouterConfig):
+            config = load_config(Path(config))
+        offers = [Offer(backend.name, backend.resolved_price(), backend.head) for backend in config.backends]
+        return cls(load_probe(config.probe or STARTER_PROBE), offers, config.reference, config.policy)
+
+    @property
+    def summary(self) -> str:
+        """The policy, and what to expect of it, in words."""
+        is_estimate = self.probe.card.stands_for_any_pair
+        return summarise(self._asked, self.promise, self.names[self.reference], is_estimate)
+
+    def route(self, prompt: str | Messages) -> Decision:
+        """Decide for one prompt, or one list of chat messages. No backend is called."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        if not (text := scoring_text(messages)).strip():
+            return Decision(self.names[self.reference], "no_text")
+        return self.explain(self.probe.predict([text]), estimate_tokens(messages))
+
+    def explain(
+        self,
+        prediction: Prediction,
+        input_tokens: int,
+        eligible: Sequence[bool] | None = None,
+        cached_tokens: Sequence[int] | None = None,
+        max_output_tokens: int | None = None,
+    ) -> Decision:
+        """The decision for a prediction of one prompt."""
+        forecast = self.forecast(
+            prediction, np.array([input_tokens]), eligible, cached_tokens, max_output_tokens
+        )
+        # The other policies put no price on accuracy.
+        utility = (self.policy if isinstance(self.policy, UtilityPolicy) else UtilityPolicy(0)).utility(
+            forecast
+        )
+        figures = np.stack([forecast.p_success, forecast.output_tokens, forecast.cost_usd, utility])[:, 0]
+        return Decision(
+            backend=self.names[self.decide(forecast)[0]],
+            reason="routed" if forecast.familiar[0] else "unfamiliar",
+            candidates=tuple(map(Candidate, self.names, *figures.tolist())),
+        )
+
+    def forecast(
+        self,
+        prediction: Prediction,
+        input_tokens: Floats,
+        eligible: Sequence[bool] | None = None,
+        cached_tokens: Sequence[int] | None = None,
+        max_output_tokens: int | None = None,
+    ) -> Forecast:
+        """Price a prediction. `cached_tokens` is how much of the input each backend has warm."""
+        output_tokens = np.minimum(prediction.output_tokens[:, self._heads], max_output_tokens or np.inf)
+        return Forecast(
+            p_success=prediction.p_success[:, self._heads],
+            output_tokens=output_tokens,
+            cost_usd=self.cost_usd(input_tokens[:, None], output_tokens, cached_tokens),
+            eligible=np.broadcast_to(True if eligible is None else eligible, output_tokens.shape),
+            familiar=prediction.familiar,
+            reference=self.reference,
+        )
+
+    def decide(self, forecast: Forecast) -> Ints:
+        return decide(self.policy, forecast)
+
+    def cost_usd(
+        self, input_tokens: Floats, output_tokens: Floats, cached_tokens: Sequence[int] | None = None
+    ) -> Floats:
+        """The cost of each prompt at each backend, as (prompts, backends)."""
+        inputs = np.broadcast_to(input_tokens, output_tokens.shape)
+        cached = np.minimum(inputs, 0 if cached_tokens is None else cached_tokens)
+        cost = np.empty(output_tokens.shape)
+        for column, price in enumerate(self.prices):
+            for start, tier in [(-1, price), *sorted((price.above or {}).items())]:
+                cells = inputs[:, column] > start, column
+                discount = 0 if tier.cached_input is None else tier.input - tier.cached_input
+                cost[cells] = (
+                    inputs[cells] * tier.input - cached[cells] * discount + output_tokens[cells] * tier.output
+                )
+        return cost / 1e6
+
+    def _settle(self, asked: PolicyConfig) -> Policy:
+        if asked.cost_weight is not None:
+            return UtilityPolicy(asked.cost_weight)
+        if asked.threshold is not None:
+            return CascadePolicy(asked.threshold)
+        evidence = self._evidence()
+        if asked.max_mean_cost_usd is not None:
+            self.promise = keep_budget(evidence, asked.max_mean_cost_usd)
+            return self.promise.policy
+        # The promise was not tested on dearer requests than these, so they get no extra push to go cheap.
+        # The starter probe knows nothing of the user's request sizes, so there size gives no push at all.
+        quantile = 0 if self.probe.card.stands_for_any_pair else 0.95
+        cap_usd = float(np.quantile(evidence.forecast.cost_usd[:, self.reference], quantile))
+        self.promise = keep_quality(evidence, asked.loss_limit, cap_usd or np.inf)
+        return self.promise.policy
+
+    def _evidence(self) -> Evidence:
+        held_out = self.probe.held_out
+        rows = np.isfinite(held_out.score[:, self._heads]).all(axis=1)
+        if not rows.any():
+            raise ConfigError(
+                f"no prompt in the probe's training data has a score for all of {', '.join(self.names)}, so "
+                "no promise can be checked; train on such prompts, or set `policy: {cost_weight: ...}`"
+            )
+        forecast = self.forecast(held_out.prediction.take(rows), held_out.input_tokens[rows])
+        score, inputs, outputs = (
+            array[rows][:, self._heads].astype(float)
+            for array in (held_out.score, held_out.billed_input_tokens, held_out.billed_output_tokens)
+        )
+        inputs = np.where(np.isnan(inputs), held_out.input_tokens[rows, None], inputs)
+        outputs = np.where(np.isnan(outputs), forecast.output_tokens, outputs)
+        return Evidence(forecast, score, self.cost_usd(inputs, outputs))
+
+
+def _find_head(probe: Probe, offer: Offer, is_strong: bool) -> int:
+    head = offer.head or offer.name
+    if probe.card.stands_for_any_pair and offer.head is None and head not in probe.heads:
+        head = "strong" if is_strong else "cheap"
+    if head not in probe.heads:
+        raise ConfigError(
+            f"backend {offer.name!r}: the probe has no head named {head!r}; "
+            f"set `head:` to one of {', '.join(probe.heads)}"
+        )
+    return probe.heads.index(head)

@@ -1,0 +1,34 @@
+"""Say in words what a policy does, and what to expect of it."""
+
+from proberoute.router.policies import PolicyConfig, ReferencePolicy
+from proberoute.router.promise import Promise
+
+
+def summarise(asked: PolicyConfig, promise: Promise | None, reference: str, is_estimate: bool) -> str:
+    if promise is None:
+        if asked.threshold is not None:
+            return (
+                f"The cheapest backend with a chance of success of {asked.threshold:g} or more; no promise."
+            )
+        return f"The best utility at cost weight {asked.cost_weight:g}; no promise."
+
+    if asked.max_mean_cost_usd is not None:
+        limit = f"a mean of at most ${asked.max_mean_cost_usd:g} a request"
+    else:
+        points = round(asked.loss_limit * 100, 6)
+        limit = f"at most {points:g} point{'s' * (points != 1)} of accuracy lost against {reference}"
+    change = f"{'lost' if promise.loss >= 0 else 'gained'} {abs(promise.loss) * 100:.1f} points"
+    result = f"it saved {promise.saving:.0%} and {change}"
+    if isinstance(promise.policy, ReferencePolicy):
+        result = f"no cheaper routing can be shown to keep that, so everything goes to {reference}"
+
+    if is_estimate:
+        return (
+            f"Aiming for {limit}. This is an estimate, not a promise: the starter probe has never seen your "
+            f"models. On public results for other pairs {result}."
+        )
+    summary = f"Promise: {limit}, at 95% confidence. On {promise.prompts:,} held-out prompts {result}."
+    if promise.more_prompts:
+        more = float(f"{promise.more_prompts:.2g}")
+        summary += f" About {more:,.0f} more labelled prompts might save {promise.saving_with_more:.0%}."
+    return summary

@@ -1,0 +1,133 @@
+"""Rebuild the starter probe from public results: python scripts/build_starter.py DATA_FOLDER
+
+The folder holds a RESULTS table for each set below. docs/starter-probe.md says where they come from.
+"""
+
+import itertools
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from proberoute.lab.examples import Examples, training_examples
+from proberoute.lab.tables import Results, read_results
+from proberoute.lab.train import train_probe
+from proberoute.probes.encoder import Encoder
+from proberoute.probes.folder import save_probe
+from proberoute.probes.hashing import prompt_hashes
+from proberoute.probes.prediction import Bools, Floats, Ints
+from proberoute.probes.probe import Probe
+from proberoute.probes.shipped import STARTER_PROBE
+from proberoute.probes.spec import pin_encoder
+
+
+@dataclass(frozen=True)
+class Source:
+    """The `cheap` and `strong` labels of a set are the mean scores of its small and its large models."""
+
+    name: str
+    cheap: list[str]
+    strong: list[str]
+    credit: str
+    tasks: tuple[str, ...] = ()  # empty: all
+
+
+MIXTRAL, GPT4 = ["mistralai/Mixtral-8x7B-Instruct-v0.1"], ["gpt-4-1106-preview"]
+SOURCES = [
+    Source("routellm-gsm8k", MIXTRAL, GPT4, "GSM8K results: lm-sys/RouteLLM (Apache-2.0)"),
+    Source("routellm-mmlu", MIXTRAL, GPT4, "MMLU results: lm-sys/RouteLLM (Apache-2.0)"),
+    Source(
+        "chat-pair",
+        MIXTRAL,
+        GPT4,
+        "Chat results, model-labelled by GPT-4: lmarena/arena-hard-auto and lm-sys/RouteLLM (Apache-2.0)",
+    ),
+    Source(
+        "zeroeval",
+        ["gpt-4o-mini-2024-07-18", "gemini-1.5-flash", "Meta-Llama-3.1-8B-Instruct"],
+        ["gpt-4o-2024-08-06", "claude-3-5-sonnet-20241022", "Meta-Llama-3.1-70B-Instruct"],
+        "GSM8K and CRUXEval results: WildEval/ZeroEval (Apache-2.0)",
+        tasks=("gsm", "crux"),
+    ),
+    Source(
+        "mmlu-pro",
+        ["gemini-1.5-flash-002", "Meta-Llama-3_1-8B-Instruct"],
+        ["gemini-1.5-pro-002", "Meta-Llama-3_1-70B-Instruct"],
+        "MMLU-Pro results: TIGER-AI-Lab/MMLU-Pro (Apache-2.0)",
+    ),
+    Source(
+        "frontier-simpleqa",
+        ["gemini-3-flash-preview", "gpt-5-mini"],
+        ["gemini-3.1-pro-preview", "gpt-5.2-high"],
+        "SimpleQA results: lchen001/pricing-reversal (MIT)",
+    ),
+    Source(
+        "evalplus",
+        ["claude-3-haiku-20240307", "microsoft--Phi-3-mini-4k-instruct"],
+        ["claude-3-opus-20240229"],
+        "HumanEval+ and MBPP+ results: crux-eval/eval-arena (MIT)",
+    ),
+]
+MAX_PROMPTS_A_SET = 3000  # so that multiple-choice exams do not drown the rest
+WRITTEN_SCORES = {"easy": (0.97, 0.98), "hard": (0.35, 0.75)}
+WRITTEN_A_LINE = 16
+
+
+def build_starter(data: Path, may_use: Callable[[Ints], Bools] = np.isfinite) -> Probe:
+    """`may_use` picks prompts by their hashes, so that a benchmark can keep some back."""
+    measured = [_pair_scores(read_results(data / f"{source.name}.parquet"), source) for source in SOURCES]
+    written = _written_scores()
+    labels: dict[int, tuple[str, list[Floats]]] = {}
+    for texts, scores in [*measured, written]:
+        hashes = prompt_hashes(texts)
+        for row in np.flatnonzero(may_use(hashes))[:MAX_PROMPTS_A_SET]:
+            labels.setdefault(hashes[row], (texts[row], []))[1].append(scores[row])
+    hashes = np.sort(list(labels))
+    texts = [labels[key][0] for key in hashes]
+    unknown = np.full((len(texts), 2), np.nan)  # one model's answer lengths say little of another's
+    examples = Examples(
+        models=("cheap", "strong"),
+        hashes=hashes,
+        texts=texts,
+        input_tokens=np.array([4 + len(text.encode()) // 4 for text in texts], float),
+        score=np.array([np.mean(labels[key][1], axis=0) for key in hashes]),
+        billed_input_tokens=unknown,
+        billed_output_tokens=unknown,
+        is_binary=False,
+    )
+    probe = train_probe(examples, Encoder(pin_encoder()))
+    is_written = np.isin(hashes, prompt_hashes(written[0]))
+    credits = (*(source.credit for source in SOURCES), "Everyday prompts: model-labelled for this project")
+    return replace(
+        probe,
+        card=probe.card.model_copy(update={"stands_for_any_pair": True, "credits": credits}),
+        held_out=replace(probe.held_out, score=np.where(is_written[:, None], np.nan, examples.score)),
+    )
+
+
+def _pair_scores(results: Results, source: Source) -> tuple[list[str], Floats]:
+    if source.tasks:
+        results = results.take(np.isin(np.array(results.prompts.tasks), source.tasks))
+    examples = training_examples(results)
+    groups = ([examples.models.index(model) for model in group] for group in (source.cheap, source.strong))
+    return examples.texts, np.column_stack([examples.score[:, group].mean(axis=1) for group in groups])
+
+
+def _written_scores() -> tuple[list[str], Floats]:
+    texts, scores, random = [], [], np.random.default_rng(0)
+    for line in Path(__file__).with_name("starter_prompts.txt").read_text().splitlines():
+        if line.startswith("["):
+            score = WRITTEN_SCORES[line.strip("[]")]
+        elif line and not line.startswith("#"):
+            choices = itertools.product(*(part.split("|") for part in re.split(r"[{}]", line)))
+            picked = random.permutation(["".join(choice) for choice in choices])[:WRITTEN_A_LINE].tolist()
+            texts += picked
+            scores += [score] * len(picked)
+    return texts, np.array(scores)
+
+
+if __name__ == "__main__":
+    save_probe(build_starter(Path(sys.argv[1])), STARTER_PROBE)
