@@ -23,10 +23,11 @@ def train(
     from proberoute.lab.train import train_probe
     from proberoute.lab.train_summary import print_summary
     from proberoute.probes.encoder import Encoder
-    from proberoute.probes.folder import save_probe
+    from proberoute.probes.folder import check_writable, save_probe
     from proberoute.probes.spec import pin_encoder
     from proberoute.router.prices import read_prices
 
+    check_writable(out)
     chosen = [name.strip() for name in models.split(",") if name.strip()] if models else None
     examples = training_examples(read_results(results, chosen))
     given_prices = read_prices(prices) if prices else {}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,13 @@ from proberoute.probes.probe import HeldOut, Probe, ProbeCard
 FORMAT_VERSION = 1
 _CARD, _TENSORS = "probe.json", "probe.safetensors"
 _PARTS = {"linear": Linear, "familiarity": Familiarity, "held_out": HeldOut}
+
+
+def check_writable(folder: Path) -> None:
+    """Fail before training, not after it."""
+    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise ProbeError(f"cannot write the probe to {folder}: {nearest} is not a folder that you may write to")
 
 
 def save_probe(probe: Probe, folder: Path) -> None:

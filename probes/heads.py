@@ -34,4 +34,5 @@ def read_outputs(outputs: Floats, max_output_tokens: Floats) -> tuple[Floats, Fl
 
 
 def sigmoid(log_odds: Floats) -> Floats:
-    return (1 + np.tanh(log_odds / 2)) / 2  # cannot overflow
+    chance: Floats = (1 + np.tanh(log_odds / 2)) / 2  # cannot overflow
+    return chance

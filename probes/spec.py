@@ -29,14 +29,14 @@ class EncoderSpec(BaseModel):
 
 def pin_encoder(model: str | None = None, depth: int | None = None) -> EncoderSpec:
     """Describe up to `depth` layers of `model` as it is today. NAME@REVISION picks a revision."""
-    from transformers import AutoConfig, AutoTokenizer
-
     model = model or DEFAULT_ENCODER
     if Path(model).is_dir():
         model, revision = str(Path(model).resolve()), ""
     else:
         model, _, revision = model.partition("@")
     checkpoint = find_checkpoint(model, revision or None)
+    from transformers import AutoConfig, AutoTokenizer  # seconds to import, and only training needs it
+
     try:
         config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False).get_text_config()
         tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)

@@ -22,8 +22,10 @@ class Int8Engine:
         homes = {f"model.{key.removeprefix('model.')}": (file, key) for file in files for key in file.keys()}  # noqa: SIM118
 
         def weight(name: str) -> Floats | None:
-            file, key = homes.get(name, (None, ""))
-            return file and file.get_tensor(key).astype(np.float32)
+            if name not in homes:
+                return None
+            file, key = homes[name]
+            return np.asarray(file.get_tensor(key), np.float32)
 
         max_tokens = len(spec.opening) + spec.token_budget + len(spec.closing)
         graph = llama_graph.build(checkpoint.config, weight, spec.layers, max_tokens)

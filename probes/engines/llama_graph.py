@@ -41,7 +41,7 @@ def build(
     states = ["embeddings"]
     for index in range(max(layers)):
         states.append(graph.block(states[-1], f"model.layers.{index}"))
-    shape = [1, "tokens", config["hidden_size"]]
+    shape: list[int | str] = [1, "tokens", config["hidden_size"]]
     embeddings, *outputs = (
         helper.make_tensor_value_info(states[layer], TensorProto.FLOAT, shape) for layer in (0, *layers)
     )
