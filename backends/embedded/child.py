@@ -8,6 +8,8 @@ import threading
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from proberoute.probes.errors import ProberouteError
+
 
 def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -16,15 +18,12 @@ def main() -> None:
     from proberoute.backends.embedded.endpoint import create_app
     from proberoute.backends.embedded.model import ChatModel
 
-    models = {}
-    for name, folder in json.loads(sys.argv[1]).items():
-        try:
-            with redirect_stdout(sys.stderr):
-                models[name] = ChatModel(Path(folder))
-        except Exception as error:  # each kind of damaged file raises its own library's error
-            cause = str(error).strip().partition("\n")[0]
-            print(f"{name} does not load ({cause}); delete {folder} and its blobs to download it again")
-            return
+    try:
+        with redirect_stdout(sys.stderr):
+            models = {name: ChatModel(Path(folder)) for name, folder in json.loads(sys.argv[1]).items()}
+    except ProberouteError as error:
+        print(error)
+        return
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     config = uvicorn.Config(create_app(models), log_level="error", timeout_keep_alive=75)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)

@@ -15,6 +15,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
+from proberoute.probes.errors import ProberouteError
+
 PROMPT_TOKENS_A_STEP = 256  # a long prompt is read in pieces, so that other answers keep flowing
 
 
@@ -33,12 +35,18 @@ class ChatModel:
         logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         logging.set_verbosity_error()  # type: ignore[no-untyped-call]
         AttentionInterface.register("packed", _packed_attention)
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
-        # fp32 everywhere: bf16 is several times slower on CPUs without it, and changes greedy answers.
-        network: Any = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="packed", use_safetensors=True
-        )
-        self._network = network.to("cuda" if torch.cuda.is_available() else "cpu")
+        try:
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+            # fp32 everywhere: bf16 is several times slower on CPUs without it, and changes greedy answers.
+            network: Any = AutoModelForCausalLM.from_pretrained(
+                folder, dtype=torch.float32, attn_implementation="packed", use_safetensors=True
+            )
+            self._network = network.to("cuda" if torch.cuda.is_available() else "cpu")
+        except Exception as error:  # each kind of damaged file raises its own library's error
+            cause = str(error).strip().partition("\n")[0]
+            raise ProberouteError(
+                f"the model in {folder} does not load ({cause}); remove it from the cache to download it again"
+            ) from error
         # Most prompts open with the template's stock system prompt, so that is read just once.
         pairs = zip(*(self.render([{"role": "user", "content": text}]) for text in "ab"), strict=False)
         self._opening = Generation([token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)])

@@ -10,6 +10,7 @@ from proberoute.probes.conversation import estimate_tokens
 
 ASSUMED_ANSWER_TOKENS = 500
 ASSUMED_VERDICT_TOKENS = 100
+LIMIT_REACHED = "--max-cost was reached"
 
 
 class NoAnswer(Exception):
@@ -38,7 +39,7 @@ class Budget:
 
     def check(self) -> None:
         if self._max_cost_usd is not None and self.spent_usd >= self._max_cost_usd:
-            self.stopped = self.stopped or "--max-cost was reached"
+            self.stopped = self.stopped or LIMIT_REACHED
         if self.stopped:
             raise NoAnswer(self.stopped)
 

@@ -16,7 +16,7 @@ from proberoute.router.config import BackendConfig
 ATTEMPTS = 5
 STOP_RETRYING_AFTER = 10  # calls in a row that failed on every attempt
 GIVE_UP_AFTER = 1000
-RATE_LIMIT_PATIENCE_S = 300  # a longer wait is a spent quota, better sat out between runs
+RATE_LIMIT_PATIENCE_S = 120  # a longer wait is a spent quota, better sat out between runs
 _HOPELESS = (401, 402, 404)  # a wrong key, no credit, a wrong model or URL
 
 
@@ -91,13 +91,15 @@ class Caller:
         """Returns only for a rate limit that is worth waiting out."""
         status, reason = response.status_code, describe_failure(response, self.client)
         wait_s = retry_after_s(response.headers)
+        if status == 429 and b"Request too large" in response.content:
+            raise NoAnswer(reason)  # one prompt is over the whole limit of tokens a minute: no wait helps
         if status == 429 or wait_s:
             self._limited_since = self._limited_since or started
             waited_s = time.monotonic() - self._limited_since + (wait_s or 0)
             if waited_s > RATE_LIMIT_PATIENCE_S or b"insufficient_quota" in response.content:
                 self.given_up = reason
                 raise NoAnswer(reason)
-            self._pace.refused(started, 1 if wait_s is None else wait_s)
+            self._pace.refused(started, 1 if wait_s is None else max(wait_s, 0.05))
             if status == 429:
                 return
         if status in _HOPELESS:

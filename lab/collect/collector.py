@@ -12,7 +12,6 @@ import polars as pl
 import stamina
 
 from proberoute.backends.judge import read_verdict
-from proberoute.lab.cells import ROW
 from proberoute.lab.collect.budget import Budget, NoAnswer
 from proberoute.lab.collect.caller import Caller
 from proberoute.lab.collect.job import Job
@@ -22,7 +21,7 @@ from proberoute.lab.collect.pacing import Pace
 from proberoute.lab.grading import Grade, Ungraded
 from proberoute.lab.grading.maths import MathGrader
 from proberoute.lab.grading.number import grade_number
-from proberoute.lab.grading.text import grade_choice, grade_exact, grade_phrase, mentions, without_thinking
+from proberoute.lab.grading.text import grade_choice, grade_exact, grade_phrase, without_thinking
 from proberoute.router.config import BackendConfig
 
 
@@ -50,9 +49,13 @@ class Collector:
 
         # Whole prompts in a shuffled order: a run that stops early leaves a fair sample to train on.
         waiting = iter(random.Random(0).sample(indexes, len(indexes)))
+        workers = [asyncio.create_task(work(waiting)) for _ in range(2 * self.job.options.concurrency)]
         try:
-            await asyncio.gather(*(work(waiting) for _ in range(2 * self.job.options.concurrency)))
+            await asyncio.gather(*workers)
         finally:
+            for worker in workers:  # if one failed, on a full disk say, the rest must stop spending
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
             self._maths.close()
             for caller in self.callers.values():
                 await caller.client.aclose()
@@ -80,24 +83,16 @@ class Collector:
     async def _grade(self, index: int, answer: str) -> Grade:
         item = self.job.items[index]
         if self.job.custom_grader:
-            row = self.job.prompts.columns.drop(ROW).row(index, named=True)
-            row |= {"prompt": item.question, "messages": item.body["messages"], "reference": item.reference}
+            row = self.job.columns.row(index, named=True) | {"messages": item.body["messages"]}
             return await self.job.custom_grader.grade(answer, row)
-        if item.reference is None or item.grader == "judge":
+        if item.reference is None or item.needs_judge(answer):
             return await self._judge(index, answer)
         if item.grader == "math":
             return await self._maths.grade(answer, item.reference)
         if item.grader == "number":
             return grade_number(answer, item.reference, item.question)
-        if item.grader == "choice":
-            return grade_choice(answer, item.reference)
-        grade = grade_exact(answer, item.reference)
-        if item.grader == "exact" or grade.score:
-            return grade
-        grade = grade_phrase(answer, item.reference)
-        # Asked "Paris or Rome?", a wrong answer may well name Paris too.
-        in_doubt = grade.score and mentions(item.question, item.reference)
-        return await self._judge(index, answer) if in_doubt else grade
+        grade = {"choice": grade_choice, "exact": grade_exact}.get(item.grader, grade_phrase)
+        return grade(answer, item.reference)
 
     async def _judge(self, index: int, answer: str) -> Grade:
         item, baseline = self.job.items[index], ""

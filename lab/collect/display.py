@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import polars as pl
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from proberoute.lab.collect.collector import Collector
 from proberoute.lab.collect.estimate import Line
 from proberoute.lab.collect.job import Job
+from proberoute.lab.grading.choose import COMPARE
 
 MAX_REASONS = 8
 
@@ -27,11 +28,14 @@ def show_estimate(console: Console, job: Job, bill: dict[str, Line]) -> None:
     console.print(
         f"{len(job.items):,} prompts, graded by: " + ", ".join(f"{name} {n:,}" for name, n in graders.items())
     )
-    if "compare" in graders:
+    if COMPARE in graders:
         console.print(
             f"With no reference, {job.judge.name} compares each answer with one by {job.reference.name}."
         )
-    table = _table("answers kept", "calls to make", "input tokens", "output tokens", "cost")
+    for backend in job.backends if job.options.label == "greedy" else ():
+        if job.answer_calls(job.items[0], backend)[-1].body.get("temperature") != 0:
+            console.print(f"{backend.name} does not take temperature 0, so its greedy answer is a sample.")
+    table = _table("kept", "to ask", "input tokens", "output tokens", "cost")
     for name, line in bill.items():
         counts = (line.kept, line.calls, line.input_tokens, line.output_tokens)
         table.add_row(name, *(f"{count:,}" for count in counts), dollars(line.cost_usd))
@@ -44,7 +48,7 @@ def show_estimate(console: Console, job: Job, bill: dict[str, Line]) -> None:
 
 
 def show_results(console: Console, collector: Collector, results: pl.DataFrame) -> None:
-    table = _table("labelled", "missing", "mean score", "mean output tokens", "cost of 1,000")
+    table = _table("labelled", "missing", "mean score", "output tokens", "cost of 1,000")
     means = results.group_by("model", maintain_order=True).agg(
         pl.col("score").count().alias("labelled"),
         pl.col("score").null_count().alias("missing"),
@@ -69,7 +73,7 @@ def _notes(collector: Collector) -> Iterator[str]:
 
 
 def _table(*figures: str) -> Table:
-    table = Table("backend", box=None, padding=(0, 2, 0, 0))
+    table = Table(Column("backend", no_wrap=True), box=None, pad_edge=False)
     for heading in figures:
         table.add_column(heading, justify="right")
     return table

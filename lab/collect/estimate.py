@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from proberoute.lab.collect.budget import Budget
 from proberoute.lab.collect.job import Item, Job
 from proberoute.lab.collect.journal import Call, Journal
+from proberoute.lab.grading.choose import COMPARE, JUDGED
 from proberoute.lab.grading.text import without_thinking
 
 
@@ -50,9 +51,11 @@ def _calls(job: Job, item: Item, journal: Journal, budget: Budget) -> Iterator[C
     answers = [call for backend in job.backends for call in job.answer_calls(item, backend)]
     yield from answers
     baseline = ""
-    if item.grader == "compare":
+    if item.grader == COMPARE:
         yield (call := job.baseline_call(item))
         baseline = text(call)
-    if item.grader in ("compare", "judge"):
+    if item.grader in JUDGED:
         for call in answers:
-            yield from (question for question, _ in job.judge_calls(item, text(call), baseline))
+            answer = text(call)
+            if item.needs_judge(answer) or not journal.get(call):
+                yield from (question for question, _ in job.judge_calls(item, answer, baseline))

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-import orjson
 import polars as pl
 
-from proberoute.lab.cells import AMOUNTS, ROW
+from proberoute.lab.cells import AMOUNTS
 from proberoute.lab.collect.job import Job, Options
 from proberoute.lab.collect.journal import Answer
 from proberoute.lab.grading import Grade
@@ -54,14 +53,7 @@ def results_table(job: Job, rows: Sequence[Sequence[dict[str, Any]]]) -> pl.Data
         schema |= {"samples": pl.Int64} | dict.fromkeys(labels, pl.Float64)
     answers = pl.DataFrame([row for prompt_rows in rows for row in prompt_rows], schema=schema)
 
-    prompts = job.prompts.columns.drop(ROW).with_columns(
-        prompt=pl.Series(job.prompts.texts), reference=pl.Series(job.prompts.references, dtype=pl.String)
-    )
-    if "messages" in prompts:
-        prompts = prompts.with_columns(
-            messages=pl.Series([orjson.dumps(one).decode() for one in job.prompts.messages])
-        )
     heads = pl.DataFrame({"model": [backend.head or backend.name for backend in job.backends]})
-    table = prompts.join(heads, how="cross", maintain_order="left_right").hstack(answers)
+    table = job.columns.join(heads, how="cross", maintain_order="left_right").hstack(answers)
     first = ["id", "prompt", "model", "score"]
     return table.select(*first, pl.exclude(first))

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+STAY_SLOW_S = 5
 LONGEST_NAP_S = 0.25  # between looks at whether the run has stopped
 
 
@@ -43,7 +44,8 @@ class Pace:
             self._landed.set()
 
     def answered(self) -> None:
-        self._allowed = min(self._concurrency, self._allowed + 1 / self._allowed)
+        if time.monotonic() > self._slowed_at + STAY_SLOW_S:
+            self._allowed = min(self._concurrency, self._allowed + 1 / self._allowed)
 
     def refused(self, started: float, wait_s: float) -> None:
         """Every call waits, not only the refused one."""

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.prompt import Confirm
 
-from proberoute.lab.collect.budget import Budget
+from proberoute.lab.collect.budget import LIMIT_REACHED, Budget
 from proberoute.lab.collect.collector import Collector
 from proberoute.lab.collect.display import dollars, show_estimate, show_results
 from proberoute.lab.collect.estimate import estimate_bill
@@ -26,6 +26,7 @@ from proberoute.router.config import RouterConfig
 
 ASK_ABOVE_USD = 1
 LOG_EVERY_S = 30
+INTERRUPTED = "interrupted"
 
 
 def run_collect(prompts: Path, config: RouterConfig, out: Path, options: Options) -> pl.DataFrame:
@@ -52,16 +53,18 @@ def run_collect(prompts: Path, config: RouterConfig, out: Path, options: Options
     console.print(
         f"Spent {dollars(budget.spent_usd - earlier_usd)}, and {dollars(budget.spent_usd)} over all runs."
     )
-    if results["score"].count() == 0:
-        if budget.stopped:
-            console.print(f"No answer has a label yet, so {out} was not written.")
-            return results
+    if results["score"].count():
+        write_table(results, out)
+        console.print(f"Wrote {out}. Every answer is kept in {journal.path}.")
+    elif not budget.stopped:
         raise ProberouteError(f"no answer got a label, for the reasons above, so {out} was not written")
-    write_table(results, out)
-    console.print(f"Wrote {out}. Every answer is kept in {journal.path}.")
     if collector.missing:
-        console.print("Run the command again to fill the gaps: kept answers are not paid for twice.")
-    console.print(f"Next: proberoute train {out} --out probe")
+        raise_limit = " with a higher --max-cost" if budget.stopped == LIMIT_REACHED else ""
+        console.print(f"Run it again{raise_limit} to fill the gaps. Kept answers are not paid for twice.")
+    if budget.stopped == INTERRUPTED:
+        raise KeyboardInterrupt
+    if results["score"].count():
+        console.print(f"Next: proberoute train {out} --out probe")
     return results
 
 
@@ -90,7 +93,7 @@ def _stop_gently_on_interrupt(budget: Budget) -> Iterator[None]:
     """The calls in flight will be billed anyway, so the first Ctrl-C waits for their answers."""
 
     def stop(*_: object) -> None:
-        budget.stopped = "interrupted"
+        budget.stopped = INTERRUPTED
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         os.write(2, b"\nWaiting for the calls in flight. Ctrl-C again abandons them.\n")
 

@@ -3,9 +3,12 @@
 import re
 
 from proberoute.lab.grading.number import reference_number
-from proberoute.lab.grading.text import choice_letter
+from proberoute.lab.grading.text import YES_OR_NO, choice_letter, mentions
 
 GRADERS = ("exact", "phrase", "number", "math", "choice", "judge")
+COMPARE = "comparison"  # the judge, when there is no reference
+PHRASE_THEN_JUDGE = "phrase then judge"
+JUDGED = ("judge", COMPARE, PHRASE_THEN_JUDGE)
 MAX_PHRASE_WORDS = 4
 
 _LATEX = re.compile(
@@ -15,26 +18,34 @@ _DATE = re.compile(r"\d+([-/])\d+\1\d+|\d{4}-\d{2,4}")
 
 
 def choose_grader(asked: str, question: str, reference: str | None) -> str:
-    """One of GRADERS, or "compare" for a judge with no reference. ValueError if `asked` cannot work."""
+    """One of GRADERS or JUDGED. Raises ValueError if the grader asked for cannot work."""
     if asked not in ("auto", *GRADERS):
         raise ValueError(f"there is no grader named {asked!r}; choose from auto, {', '.join(GRADERS)}")
     if reference is None:
         if asked not in ("auto", "judge"):
             raise ValueError(f"the {asked} grader needs a reference; give one, or use the auto grader")
-        return "compare"
+        return COMPARE
     is_number, letter = reference_number(reference) is not None, choice_letter(reference)
     if (asked == "number" and not is_number) or (asked == "choice" and not letter):
         raise ValueError(f'the {asked} grader cannot read the reference "{reference[:60]}"; use another')
     if asked != "auto":
         return asked
     if is_number:
-        return "number"
-    if letter and _offers_options(question, letter):
+        # An answer about a year goes on to mention other years, so its last number says little.
+        is_year = re.fullmatch(r"[12]\d{3}", reference) and re.search(
+            r"(?i)\b(what|which) year|^when", question
+        )
+        return "phrase" if is_year else "number"
+    if letter and (re.fullmatch(r"\(?[A-J][.)]?", reference) or _offers_options(question, letter)):
         return "choice"
     if "\n" not in reference and _LATEX.search(reference) and not _DATE.fullmatch(reference):
         return "math" if len(re.findall(r"(?<!\S)[A-Za-z]{3,}", reference)) <= 1 else "judge"
     short = all(len(one.split()) <= MAX_PHRASE_WORDS and len(one) <= 40 for one in reference.split("|"))
-    return "phrase" if short and not re.search(r"[\n{}<>=;]", reference) else "judge"
+    if not short or re.search(r"[\n{}<>=;]", reference):
+        return "judge"
+    # Asked "Paris or Rome?", a wrong answer may well name Paris too.
+    offered = mentions(question, reference) and reference.lower() not in YES_OR_NO
+    return PHRASE_THEN_JUDGE if offered else "phrase"
 
 
 def _offers_options(question: str, letter: str) -> bool:

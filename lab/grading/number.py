@@ -62,6 +62,8 @@ def final_number(answer: str, question: str = "") -> Fraction | None:
     for marked in reversed(_MARKED.split(text)[1:]):
         if numbers := _results(_SENTENCE_END.split(marked.lstrip(" \n*:$"))[0]):
             return _value(numbers[0])
+    if headline := _NUMBER.fullmatch(text.strip().partition("\n")[0].strip("* ")):
+        return _value(headline)
     for sentence in reversed(_SENTENCE_END.split(text)):
         if numbers := _results(sentence):
             # "So there are 42 eggs in 7 boxes": a number that the question gave is seldom the result.

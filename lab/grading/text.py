@@ -5,7 +5,8 @@ import unicodedata
 
 from proberoute.lab.grading import Grade
 
-_YES_OR_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+YES_OR_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+_DENIAL = re.compile(r"\b(?:not|isn t|wasn t|never) (?:(?:a|an|the|in) )?\S+")
 _LETTER = r"[\s*_$:]*(?:\\boxed\{|\\text\{|[Oo]ption |[Cc]hoice )*"
 # From the most explicit way of choosing to the least. Bare "A" and "I" are also English words.
 _CHOICES = [
@@ -36,11 +37,16 @@ def grade_exact(answer: str, reference: str) -> Grade:
 def grade_phrase(answer: str, reference: str) -> Grade:
     """The answer holds the reference as whole words, and not only to deny it."""
     words = _words(answer)
-    if wanted := _YES_OR_NO.get(_words(reference)):
-        claim = next((_YES_OR_NO[word] for word in words.split() if word in _YES_OR_NO), None)
+    if wanted := YES_OR_NO.get(_words(reference)):
+        claim = next((YES_OR_NO[word] for word in words.split() if word in YES_OR_NO), None)
         return Grade(float(claim == wanted), claim)
-    right = mentions(re.sub(r"\b(?:not|isn t|wasn t|never) (?:(?:a|an|the|in) )?\S+", " ", words), reference)
+    affirmed = words if _DENIAL.search(_words(reference)) else _DENIAL.sub(" ", words)
+    right = mentions(affirmed, reference)
     return Grade(float(right or grade_exact(answer, reference).score), words or None)
+
+
+def phrase_among_other_words(answer: str, reference: str) -> bool:
+    return grade_phrase(answer, reference).score > grade_exact(answer, reference).score
 
 
 def mentions(text: str, reference: str) -> bool:

@@ -1,0 +1,163 @@
+"""The smaller embedded model, through the real SDK."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import psutil
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from proberoute.backends.embedded import CHEAP_MODEL, REVISIONS, batcher, launch, model
+from proberoute.probes.checkpoint import download
+from proberoute.probes.errors import ProberouteError
+
+FRANCE = [{"role": "user", "content": "What is the capital of France?"}]
+STORY = [{"role": "user", "content": "Write a very long story."}]
+
+
+@pytest.fixture(scope="module")
+def client():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        with launch.embedded_models([CHEAP_MODEL]) as base_url:
+            yield openai.OpenAI(base_url=base_url, api_key="none", max_retries=0)
+
+
+@pytest.fixture(scope="module")
+def chat_model():
+    return model.ChatModel(download(CHEAP_MODEL, REVISIONS[CHEAP_MODEL]))
+
+
+def ask(client, messages=FRANCE, **params):
+    return client.chat.completions.create(model=CHEAP_MODEL, messages=messages, **params)
+
+
+def test_a_stream_and_a_plain_reply_agree(client):
+    reply = ask(client)
+    *chunks, last = ask(client, stream=True, stream_options={"include_usage": True})
+    assert reply.choices[0].message.content == "The capital of France is Paris."
+    assert (
+        "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "The capital of France is Paris."
+    )
+    assert reply.choices[0].finish_reason == chunks[-1].choices[0].finish_reason == "stop"
+    assert reply.usage == last.usage
+    assert reply.usage.completion_tokens == 8
+    assert [one.id for one in client.models.list()] == [CHEAP_MODEL]
+
+
+@pytest.mark.parametrize(
+    ("params", "text", "reason"),
+    [({"max_completion_tokens": 2}, "The capital", "length"), ({"stop": "tal of F"}, "The capi", "stop")],
+)
+def test_an_answer_ends_at_its_limit_or_stop_string(client, params, text, reason):
+    choices = [chunk.choices[0] for chunk in ask(client, stream=True, **params)]
+    assert ("".join(one.delta.content or "" for one in choices), choices[-1].finish_reason) == (text, reason)
+
+
+def test_sampling_varies_with_the_seed_alone(client):
+    def sample(seed):
+        return ask(client, STORY, temperature=1.5, seed=seed, max_tokens=5).choices[0].message.content
+
+    with ThreadPoolExecutor() as pool:
+        first, again, other = pool.map(sample, [1, 1, 2])
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "code"),
+    [
+        ({"model": "gpt-5"}, 404, "model_not_found"),
+        ({"messages": []}, 400, None),
+        ({"temperature": -1}, 400, None),
+        ({"tools": [{"type": "function"}]}, 400, None),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, None),
+        ({"messages": [{"role": "user", "content": "word " * 9000}]}, 400, "context_length_exceeded"),
+        ({"messages": [{"role": "user", "content": "word " * 300_000}]}, 400, "context_length_exceeded"),
+    ],
+)
+def test_a_bad_request_gets_an_error_in_openais_shape(client, change, status, code):
+    with pytest.raises(openai.APIStatusError) as raised:
+        client.chat.completions.create(**{"model": CHEAP_MODEL, "messages": FRANCE} | change)
+    assert (raised.value.status_code, raised.value.code) == (status, code)
+    assert raised.value.type == "invalid_request_error"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_generation_stops_when_the_client_leaves(client, stream):
+    (child,) = (one for one in psutil.Process().children() if "embedded.child" in " ".join(one.cmdline()))
+    endless = [{"role": "user", "content": "Repeat after me: " + "la " * 20}]
+    body = {"model": CHEAP_MODEL, "messages": endless, "max_tokens": 4000, "stream": stream}
+
+    async def leave_early():
+        async with httpx.AsyncClient(trust_env=False) as http, asyncio.timeout(0.7):
+            await http.post(f"{client.base_url}chat/completions", json=body)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(leave_early())
+    ask(client, max_tokens=1)
+    time.sleep(0.2)
+    assert child.cpu_percent(interval=0.3) < 15
+
+
+def test_packed_generation_matches_transformers_whatever_shares_the_batch(chat_model, monkeypatch):
+    monkeypatch.setattr(model, "PROMPT_TOKENS_A_STEP", 16)
+    conversations = [FRANCE, STORY, [{"role": "system", "content": "You are a pirate. " * 5}, *FRANCE]]
+    prompts, lengths, sizes = [chat_model.render(one) for one in conversations], [3, 6, 5], []
+    step = chat_model.step
+    monkeypatch.setattr(chat_model, "step", lambda batch: sizes.append(len(batch)) or step(batch))
+
+    async def generate_together():
+        with ThreadPoolExecutor(1) as thread:
+            shared = batcher.Batcher(chat_model, thread)
+
+            async def answer(prompt, length):
+                return [token async for token in shared.tokens(model.Generation(list(prompt)), length)]
+
+            return await asyncio.gather(*map(answer, prompts, lengths))
+
+    answers = asyncio.run(generate_together())
+    assert (sizes[0], sizes[-1] < 3) == (3, True)
+    folder = download(CHEAP_MODEL, REVISIONS[CHEAP_MODEL])
+    plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    for prompt, answer in zip(prompts, answers, strict=True):
+        with torch.no_grad():
+            greedy = plain(torch.tensor([prompt + answer])).logits[0].argmax(-1)
+        assert answer == greedy[len(prompt) - 1 : -1].tolist()
+
+
+def test_the_models_do_not_outlive_a_killed_parent():
+    script = "from proberoute.backends.embedded.launch import *\nwith embedded_models(): input()"
+    with psutil.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as parent:
+        while not parent.children() and parent.poll() is None:
+            time.sleep(0.05)
+        (child,) = parent.children()
+        parent.kill()
+    deadline = time.monotonic() + 20
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while child.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+
+def test_no_network_and_no_cache_is_one_clear_error(tmp_path):
+    script = "from proberoute.backends.embedded.launch import *\nembedded_models().__enter__()"
+    offline = os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    errors = subprocess.run(
+        [sys.executable, "-c", script], env=offline, capture_output=True, text=True
+    ).stderr
+    assert errors.splitlines()[-1].startswith("proberoute.probes.errors.")
+    assert f"cannot download {CHEAP_MODEL}" in errors
+
+
+def test_a_damaged_download_is_one_clear_error(tmp_path):
+    (tmp_path / "config.json").write_text("{")
+    with pytest.raises(ProberouteError, match="does not load"):
+        model.ChatModel(tmp_path)
