@@ -50,9 +50,7 @@ class Mock:
         first, last = self.arrivals[0], self.arrivals[-1]
         busy = [count for at, count in counts if first <= at <= last]
         rate = len(self.arrivals) / (last + self.delay_s - first)
-        print(
-            f"{name:8} in flight: peak {max(busy)}, mean {statistics.fmean(busy):.0f}; {rate:.0f} calls a second"
-        )
+        print(f"{name:8} in flight: peak {max(busy)}, mean {statistics.fmean(busy):.0f}; {rate:.0f} calls/s")
         return rate
 
 
@@ -68,7 +66,7 @@ async def bare_loop(url: str, calls: int) -> None:
         await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
 
 
-async def collect(url: str, prompts: int) -> None:
+def collect(url: str, prompts: int) -> None:
     price = {"input": 1, "output": 1}
     backends = [
         {"name": name, "model": name, "base_url": url, "price": price} for name in ("cheap", "strong")
@@ -79,7 +77,7 @@ async def collect(url: str, prompts: int) -> None:
         Path(folder, "prompts.csv").write_text(f"prompt,reference\n{rows}")
         command = [sys.executable, "-m", "proberoute", "collect", "prompts.csv"]
         command += ["--config", "router.yaml", "--out", "results.parquet"]
-        await asyncio.to_thread(subprocess.run, command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
 
 
 async def main(prompts: int, delay_s: float) -> None:
@@ -89,10 +87,10 @@ async def main(prompts: int, delay_s: float) -> None:
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
     url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
     peer = await mock.watch("aiohttp", lambda: bare_loop(url, 2 * prompts))
-    ours = await mock.watch("collect", lambda: collect(url, prompts))
+    ours = await mock.watch("collect", lambda: asyncio.to_thread(collect, url, prompts))
     await runner.cleanup()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"collect runs at {ours / peer:.0%} of the bare loop. With start-up and writing the table, it took")
+    print(f"collect runs at {ours / peer:.0%} of the bare loop. From start to end it took")
     print(
         f"{(used.ru_utime + used.ru_stime) * 500 / prompts:.2f} CPU ms a call and {used.ru_maxrss / 1024:.0f} MB"
     )

@@ -32,8 +32,8 @@ class Generation:
 
 class ChatModel:
     def __init__(self, folder: Path) -> None:
-        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
         AttentionInterface.register("packed", _packed_attention)
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
@@ -45,7 +45,7 @@ class ChatModel:
         except Exception as error:  # each kind of damaged file raises its own library's error
             cause = str(error).strip().partition("\n")[0]
             raise ProberouteError(
-                f"the model in {folder} does not load ({cause}); remove it from the cache to download it again"
+                f"the model in {folder} does not load ({cause}); delete it from the cache, and retry"
             ) from error
         # Most prompts open with the template's stock system prompt, so that is read just once.
         pairs = zip(*(self.render([{"role": "user", "content": text}]) for text in "ab"), strict=False)
