@@ -90,10 +90,9 @@ async def main(prompts: int, delay_s: float) -> None:
     ours = await mock.watch("collect", lambda: asyncio.to_thread(collect, url, prompts))
     await runner.cleanup()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"collect runs at {ours / peer:.0%} of the bare loop. From start to end it took")
-    print(
-        f"{(used.ru_utime + used.ru_stime) * 500 / prompts:.2f} CPU ms a call and {used.ru_maxrss / 1024:.0f} MB"
-    )
+    cpu_ms = 1000 * (used.ru_utime + used.ru_stime) / (2 * prompts)
+    print(f"collect runs at {ours / peer:.0%} of the bare loop")
+    print(f"from start-up to the table: {cpu_ms:.2f} CPU ms a call, {used.ru_maxrss / 1024:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -75,12 +75,12 @@ class Collector:
         try:
             answer = await self.callers[call.backend.name].answer(call)
             self.cut_off[call.backend.name] += answer.cut_off
-            return answer, await self._grade(index, without_thinking(answer.text))
+            return answer, await self._grade(index, without_thinking(answer.text), answer.cut_off)
         except (NoAnswer, Ungraded) as reason:
             self.missing[call.backend.name, str(reason)] += 1
             return answer, None
 
-    async def _grade(self, index: int, answer: str) -> Grade:
+    async def _grade(self, index: int, answer: str, cut_off: bool) -> Grade:
         item = self.job.items[index]
         if self.job.custom_grader:
             row = self.job.columns.row(index, named=True) | {"messages": item.body["messages"]}
@@ -90,7 +90,7 @@ class Collector:
         if item.grader == "math":
             return await self._maths.grade(answer, item.reference)
         if item.grader == "number":
-            return grade_number(answer, item.reference, item.question)
+            return grade_number(answer, item.reference, item.question, cut_off=cut_off)
         grade = {"choice": grade_choice, "exact": grade_exact}.get(item.grader, grade_phrase)
         return grade(answer, item.reference)
 

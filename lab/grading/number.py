@@ -1,6 +1,7 @@
 """The grader for answers that are one number."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 from proberoute.lab.grading import Grade
@@ -26,8 +27,8 @@ _SPELLED = re.compile(
 )
 
 
-def grade_number(answer: str, reference: str, question: str = "") -> Grade:
-    claim, wanted = final_number(answer, question), reference_number(reference)
+def grade_number(answer: str, reference: str, question: str = "", *, cut_off: bool = False) -> Grade:
+    claim, wanted = final_number(answer, question, cut_off), reference_number(reference)
     if claim is None or wanted is None:
         return Grade(0.0, None)
     if wanted.denominator == 1:
@@ -51,7 +52,7 @@ def reference_number(reference: str) -> Fraction | None:
     return _value(number) if number else None
 
 
-def final_number(answer: str, question: str = "") -> Fraction | None:
+def final_number(answer: str, question: str, cut_off: bool) -> Fraction | None:
     """The number that an answer marks as its result, or else the one that its last sentence arrives at."""
     text = _plain(answer)
     if not _NUMBER.search(text):
@@ -64,6 +65,8 @@ def final_number(answer: str, question: str = "") -> Fraction | None:
             return _value(numbers[0])
     if headline := _NUMBER.fullmatch(text.strip().partition("\n")[0].strip("* ")):
         return _value(headline)
+    if cut_off:  # its last sentence is only a step on the way
+        return None
     for sentence in reversed(_SENTENCE_END.split(text)):
         if numbers := _results(sentence):
             # "So there are 42 eggs in 7 boxes": a number that the question gave is seldom the result.
@@ -86,5 +89,6 @@ def _plain(text: str) -> str:
 
 
 def _value(number: re.Match[str]) -> Fraction:
-    value = Fraction(number["digits"].replace(",", "")) * Fraction(10) ** int(number["exponent"] or 0)
-    return value / int(number["over"] or 1) * (-1 if number["sign"] else 1)
+    digits = number["digits"].replace(",", "")
+    value = Fraction(Decimal(f"{number['sign'] or ''}{digits}e{number['exponent'] or 0}"))
+    return value / int(number["over"]) if number["over"] else value

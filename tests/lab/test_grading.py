@@ -48,6 +48,11 @@ def test_the_number_grader_reads_the_answers_result(answer, reference, score):
     assert grade_number(answer, reference, "A box holds 6 eggs. How many are in 7 boxes?").score == score
 
 
+def test_a_cut_off_answer_counts_only_if_it_marked_its_result():
+    answers = ["The answer is 42, because 6 times", "First, 6 * 7 = 42. Next we"]
+    assert [grade_number(answer, "42", cut_off=True).score for answer in answers] == [1, 0]
+
+
 @settings(max_examples=100, derandomize=True, database=None, deadline=None)
 @given(
     st.integers(-(10**12), 10**12),
