@@ -59,7 +59,9 @@ class BackendClient:
 
     def redact(self, data: bytes) -> bytes:
         """An error's text without this backend's key, whole or masked."""
-        return _MASKED_KEY.sub(b"[key]", data.replace(self._key.encode(), b"[key]")) if self._key else data
+        if self._key is None or len(self._key) < 4:  # replacing a stand-in such as "x" would garble it
+            return data
+        return _MASKED_KEY.sub(b"[key]", data.replace(self._key.encode(), b"[key]"))
 
     def redact_answer(self, data: bytes) -> bytes:
         # A short key such as "EMPTY" is a placeholder, and a word that an answer may well use.

@@ -35,7 +35,8 @@ def serve(
         elif cheap and strong:
             run_gateway(pair_config(cheap, strong, base_url), listener)
         else:
-            from proberoute.server.embedded import NOMINAL_PRICES_NOTE, embedded_config
+            from proberoute.backends.embedded.config import NOMINAL_PRICES_NOTE, embedded_config
+            from proberoute.backends.embedded.launch import embedded_models
 
-            with embedded_config() as embedded:
-                run_gateway(embedded, listener, NOMINAL_PRICES_NOTE)
+            with embedded_models() as embedded_url:
+                run_gateway(embedded_config(embedded_url), listener, NOMINAL_PRICES_NOTE)

@@ -13,7 +13,8 @@ from proberoute.probes.asking import (
 
 Messages = Sequence[Mapping[str, Any]]
 
-MEDIA_PARTS = (
+_MEDIA_PARTS = (
+    "base64",
     "image_url",
     "input_image",
     "image",
@@ -55,7 +56,7 @@ def message_text(message: Mapping[str, Any]) -> str:
         return content
     parts = content if isinstance(content, list) else []
     texts = (
-        part.get("text") if isinstance(part, Mapping) and part.get("type") in _TEXT_PARTS else part
+        part.get("text") if isinstance(part, dict) and part.get("type") in _TEXT_PARTS else part
         for part in parts
     )
     return "\n".join(text for text in texts if isinstance(text, str))
@@ -95,8 +96,8 @@ def _billed_bytes(value: Any) -> int:
         return len(value) if value.isascii() else len(value.encode(errors="replace"))
     if isinstance(value, list):
         return sum(map(_billed_bytes, value))
-    if not isinstance(value, Mapping):
+    if not isinstance(value, (dict, Mapping)):  # the first is the quick check
         return 0
-    if value.get("type") in (*MEDIA_PARTS, "base64"):
+    if value.get("type") in _MEDIA_PARTS:
         return 4 * _TOKENS_A_MEDIUM
-    return sum(_billed_bytes(item) for key, item in value.items() if key not in _UNBILLED)
+    return sum([_billed_bytes(item) for key, item in value.items() if key not in _UNBILLED])

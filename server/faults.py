@@ -14,7 +14,9 @@ from proberoute.server.errors import Headers, HttpError
 # 401 to 403 are about the gateway's own key for that backend, not about the request.
 _OUTAGE_STATUSES = (401, 402, 403, 408, 429)
 _CANNOT_TAKE = re.compile(
-    rb"context.{0,10}(length|window|size)|too (long|large)|(not |un)support|not a multimodal", re.IGNORECASE
+    rb"context.{0,10}(length|window|size)|too (long|large)"
+    rb"|(not |un)support|not a multimodal|unexpected message role",
+    re.IGNORECASE,
 )
 _STATUS_BY_WORD = {"rate_limit": 429, "quota": 429, "overloaded": 503, "context_length": 400, "invalid_": 400}
 
@@ -41,7 +43,7 @@ class BackendFault(HttpError):
 
     @property
     def another_may_succeed(self) -> bool:
-        return self.is_outage or self.code == "error_event" or bool(_CANNOT_TAKE.search(self.body or b""))
+        return self.is_outage or self.code == "error_event" or bool(_CANNOT_TAKE.search(self.as_body("")))
 
     def as_body(self, path: str) -> bytes:
         return self.body or super().as_body(path)

@@ -4,7 +4,8 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from proberoute.router.config import Limits
 from proberoute.router.known import is_loopback
@@ -62,13 +63,19 @@ class Gate:
             return
         raise HttpError(403, "browser_refused", f"without {KEYS_VARIABLE} set, this gateway refuses {sign}")
 
-    def admit(self, exchange: Exchange) -> None:
+    @contextmanager
+    def admitting(self, exchange: Exchange) -> Iterator[None]:
         if self._digests:
             exchange.client = self._identify(exchange.headers)
         self._allowances[exchange.client].spend()
         if self.in_flight >= self._max_in_flight:
             message = f"{self._max_in_flight} requests are in flight, the gateway's limits.max_in_flight"
             raise HttpError(503, "overloaded", message, headers=[(b"retry-after", b"1")])
+        self.in_flight += 1
+        try:
+            yield
+        finally:
+            self.in_flight -= 1
 
     def _identify(self, headers: dict[str, str]) -> str:
         scheme, _, bearer = headers.get("authorization", "").partition(" ")

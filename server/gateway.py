@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,7 @@ from proberoute.server.side_calls import SIDE_CALLS, SideCall, SideRequest
 
 Handler = Callable[..., Awaitable[None]]
 
-_HEALTH_PATHS = ("/healthz", "/readyz")
+_OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 _LARGE_BODY = 2 * 2**20  # beyond this, reading a request would hold up the others
 
 
@@ -85,16 +85,9 @@ class Gateway:
             await backend.client.aclose()
 
     async def _serve(self, exchange: Exchange) -> None:
-        if exchange.path not in _HEALTH_PATHS:
-            self._gate.refuse_web_pages(exchange)
-            if exchange.path != "/metrics":
-                self._gate.admit(exchange)
-        handler = self._handler_for(exchange)
-        self._gate.in_flight += 1
-        try:
-            await handler()
-        finally:
-            self._gate.in_flight -= 1
+        self._gate.refuse_web_pages(exchange)
+        with nullcontext() if exchange.path in _OPEN_PATHS else self._gate.admitting(exchange):
+            await self._handler_for(exchange)()
 
     def _handler_for(self, exchange: Exchange) -> Handler:
         allowed: list[str] = []

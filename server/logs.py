@@ -68,7 +68,7 @@ def writing_logs() -> Iterator[None]:
     stop = threading.Event()
 
     def write() -> None:
-        while not stop.wait(0.05) or _lines:
+        while not stop.wait(0.1) or _lines:
             data = memoryview(b"".join([_lines.popleft() for _ in range(len(_lines))]))
             with suppress(OSError):
                 while data:

@@ -62,7 +62,8 @@ def run_gateway(config: RouterConfig, listener: socket.socket, note: str | None 
         try:
             await server.serve([listener])
         finally:
-            await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
+            if unfinished := server.server_state.tasks:  # a moment to tell their clients
+                await asyncio.wait(unfinished, timeout=1)
             await gateway.aclose()
 
     with (

@@ -67,7 +67,8 @@ class SideRequest:
                     404, "response_not_found", f"this gateway did not see {stored_id[:100]!r} made"
                 )
             return only(planner.backends[origin], "backend_state")
-        if (content_type := exchange.headers.get("content-type", "")).startswith("multipart/"):
+        content_type = exchange.headers.get("content-type", "")
+        if content_type.startswith("multipart/") and content_type.isascii():
             self._content_type = content_type  # an upload is sent on unread
             return only(planner.passthrough or planner.reference, "passthrough")
 

@@ -47,6 +47,12 @@ class ClientStream:
         self._events += 1
         self._first_event_at = self._first_event_at or time.monotonic()
 
+    async def send(self, event: bytes) -> None:
+        """`add` and `flush` in one, for when nothing is pending."""
+        self._events += 1
+        self._last_write = time.monotonic()
+        await self._exchange.write(event)
+
     async def flush(self, last: bool = False) -> None:
         if self._exchange.status is None:
             own = dict(self._headers)
@@ -88,8 +94,17 @@ class EventRelay:
 
     async def run(self, chunks: AsyncIterator[bytes], remember_state: Callable[[], None]) -> None:
         splitter, stream = EventSplitter(), self._stream
+        as_text, redact = self._call.api.text_event.fullmatch, self._backend.client.redact_answer
         try:
             async for chunk in chunks:
+                if (
+                    stream.has_output
+                    and not (splitter.rest or self._usage_event)
+                    and (text := as_text(chunk))
+                ):
+                    self._reading.saw_output(text[1])
+                    await stream.send(redact(chunk))
+                    continue
                 for event in splitter.feed(chunk):
                     self._take(event)
                 if len(splitter.rest) > MAX_EVENT_BYTES:

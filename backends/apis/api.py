@@ -1,5 +1,6 @@
 """What each API must tell the gateway. Replies are read as they pass, never rebuilt."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -13,6 +14,8 @@ from proberoute.probes.errors import ProberouteError
 from proberoute.router.known import ApiName
 
 Json = dict[str, Any]
+
+TEXT = rb'"((?:[^"\\\r\n]++|\\.)++)"'  # a JSON string that is not empty
 
 
 class InvalidRequestError(ProberouteError):
@@ -40,12 +43,15 @@ class Reading:
     state: list[State] = field(default_factory=list)
 
     def saw_output(self, text: Any) -> None:
-        self.seen_tokens += max(1, len(text) / 4) if isinstance(text, str) else 1
+        self.seen_tokens += max(1, len(text) / 4) if isinstance(text, (str, bytes)) else 1
 
 
 class Api(ABC):
     name: ApiName
     path: str
+    # A whole event that holds more text, as group 1, and nothing else of note. Most of a stream is such
+    # events, and matching one costs far less than reading it. A miss only costs time.
+    text_event: re.Pattern[bytes]
 
     @abstractmethod
     def history(self, body: Json) -> list[Json]:

@@ -1,14 +1,22 @@
 """OpenAI's Chat Completions."""
 
+import re
+
 import orjson
 
-from proberoute.backends.apis.api import Api, Event, Json, Reading, checked_messages
+from proberoute.backends.apis.api import TEXT, Api, Event, Json, Reading, checked_messages
 from proberoute.backends.state import state_in
 
 
 class ChatApi(Api):
     name = "chat"
     path = "/chat/completions"
+    text_event = re.compile(
+        rb'data: ?\{[^{}\r\n]*+\{(?:"index": ?\d+, ?)?"delta": ?'
+        rb'\{"(?:content|reasoning|reasoning_content)": ?'
+        + TEXT
+        + rb'\}(?:, ?"\w+": ?(?:null|\d+))*+\}\](?:, ?"(?!error)\w+": ?(?:null|"\w*"))*+\}\n\n'
+    )
 
     def history(self, body: Json) -> list[Json]:
         return checked_messages(body)

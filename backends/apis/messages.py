@@ -1,8 +1,9 @@
 """Anthropic's Messages."""
 
+import re
 from typing import Any
 
-from proberoute.backends.apis.api import Api, Event, Json, Reading, checked_messages
+from proberoute.backends.apis.api import TEXT, Api, Event, Json, Reading, checked_messages
 from proberoute.backends.state import state_in
 from proberoute.backends.usage import Usage, anthropic_usage
 
@@ -10,6 +11,11 @@ from proberoute.backends.usage import Usage, anthropic_usage
 class MessagesApi(Api):
     name = "messages"
     path = "/messages"
+    text_event = re.compile(
+        rb'event: content_block_delta\ndata: \{[^\r\n]*?"(?:text|thinking|partial_json)": ?'
+        + TEXT
+        + rb"[^\r\n]*+\n\n"
+    )
 
     def history(self, body: Json) -> list[Json]:
         messages, system = checked_messages(body), body.get("system")

@@ -1,8 +1,10 @@
 """OpenAI's Responses."""
 
+import re
+
 import orjson
 
-from proberoute.backends.apis.api import Api, Event, InvalidRequestError, Json, Reading
+from proberoute.backends.apis.api import TEXT, Api, Event, InvalidRequestError, Json, Reading
 from proberoute.backends.state import state_in
 
 _QUIET = (
@@ -19,6 +21,9 @@ _QUIET = (
 class ResponsesApi(Api):
     name = "responses"
     path = "/responses"
+    text_event = re.compile(
+        rb'event: response\.[\w.]+\.delta\ndata: \{[^\r\n]*?"delta": ?' + TEXT + rb"[^\r\n]*+\n\n"
+    )
 
     def history(self, body: Json) -> list[Json]:
         items = body.get("input")

@@ -222,7 +222,7 @@ def test_a_client_that_leaves_during_the_decision_calls_no_backend(start, predic
     rig = start(predict=lambda texts: release.wait(20) and predict(texts))
     with send_without_waiting(rig):
         eventually(lambda: rig.metric("encoder_queue") == 1)
-    eventually(lambda: rig.metric("requests_in_flight") == 1)  # the scrape itself
+    eventually(lambda: rig.metric("requests_in_flight") == 0)
     release.set()
     eventually(lambda: rig.metric("encoder_queue") == 0)
     assert not rig.cheap.seen + rig.strong.seen

@@ -63,10 +63,11 @@ def test_the_reference_cost_uses_the_references_own_predicted_length(rig):
     length = round(
         rig.post("/route", json={"messages": [user(EASY)]}).json()["candidates"][1]["output_tokens"]
     )
+    rig.cheap.will(answer(replies.completion(usage={"prompt_tokens": 100, "completion_tokens": 700})))
     response = rig.ask()
-    assert micro_usd(rig) == 100 * 1 + 20 * 2
+    assert micro_usd(rig) == 100 * 1 + 700 * 2
     assert micro_usd(rig, "reference_cost_usd_total") == 100 * 10 + length * 20
-    assert float(response.headers["x-proberoute-cost-usd"]) == pytest.approx(140e-6)
+    assert float(response.headers["x-proberoute-cost-usd"]) == pytest.approx(1500e-6)
     assert float(response.headers["x-proberoute-saving-usd"]) == pytest.approx(rig.metric("net_saving_usd"))
 
 

@@ -35,7 +35,7 @@ def test_a_lone_request_starts_at_once_and_those_that_wait_share_a_batch(start, 
         first = pool.submit(rig.ask, EASY)
         eventually(lambda: encoder.batches)
         rest = [pool.submit(rig.ask, text) for text in (HARD, planted.EASY[1], HARD, EASY)]
-        eventually(lambda: rig.metric("requests_in_flight") == 6 and rig.metric("encoder_queue") == 3)
+        eventually(lambda: rig.metric("requests_in_flight") == 5 and rig.metric("encoder_queue") == 3)
         assert rig.get("/healthz").status_code == 200
         encoder.release.set()
     assert [route_of(each.result())[0] for each in (first, *rest)] == [

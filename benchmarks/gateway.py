@@ -1,0 +1,199 @@
+"""The gateway's own cost, with the backend pinned and client keys, pricing, metrics and logs on.
+
+python benchmarks/gateway.py cpu --litellm PATH/bin/litellm     CPU time a request, beside LiteLLM
+python benchmarks/gateway.py streams                            1,000 streams open at once
+python benchmarks/gateway.py memory                             memory over 100,000 requests
+"""
+
+import argparse
+import asyncio
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import psutil
+import uvloop
+import yaml
+
+KEY = "sk-benchmark-client-key"
+ENVIRONMENT = {
+    "PROBEROUTE_API_KEYS": KEY,
+    "BACKEND_KEY": "sk-benchmark-backend-key",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+}
+TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}]
+
+
+@dataclass(frozen=True)
+class Load:
+    name: str
+    stream: bool = False
+    pause_s: float = 0
+    tools: bool = False
+    at_once: int = 32
+
+    def body(self, number: int) -> dict[str, Any]:
+        prompt = f"{self.pause_s} Request {time.time_ns()}-{number}. " + "Please explain this step. " * 20
+        body = {"model": "cheap", "messages": [{"role": "user", "content": prompt}], "stream": self.stream}
+        return body | {"tools": TOOLS} if self.tools else body
+
+
+@dataclass(frozen=True)
+class Server:
+    process: psutil.Process
+    url: str
+
+    def cpu_s(self) -> float:
+        return sum(
+            sum(each.cpu_times()[:2]) for each in [self.process, *self.process.children(recursive=True)]
+        )
+
+    def memory_mb(self) -> float:
+        return self.process.memory_info().rss / 1e6
+
+
+@contextmanager
+def running(command: list[str]) -> Iterator[Server]:
+    """Runs a server, with a free port as its last argument."""
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+    with tempfile.TemporaryFile() as log:
+        child = subprocess.Popen([*command, str(port)], env=os.environ | ENVIRONMENT, stdout=log, stderr=log)
+        try:
+            while not _listens(port):
+                if child.poll() is not None:
+                    log.seek(0)
+                    sys.exit(f"{command[0]} stopped:\n{log.read().decode()}")
+                time.sleep(0.1)
+            yield Server(psutil.Process(child.pid), f"http://127.0.0.1:{port}/v1")
+        finally:
+            child.terminate()
+            child.wait()
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def proberoute_command(folder: Path, backend_url: str) -> list[str]:
+    backend = {"base_url": backend_url, "model": "mock", "api_key_env": "BACKEND_KEY"}
+    backends = [
+        backend | {"name": name, "price": {"input": rate, "output": 4 * rate}}
+        for name, rate in (("cheap", 0.15), ("strong", 2.5))
+    ]
+    (config := folder / "router.yaml").write_text(yaml.safe_dump({"backends": backends}))
+    return [sys.executable, "-m", "proberoute", "serve", "--config", str(config), "--port"]
+
+
+def litellm_command(folder: Path, backend_url: str, executable: str) -> list[str]:
+    params = {"model": "openai/mock", "api_base": backend_url, "api_key": "os.environ/BACKEND_KEY"}
+    prices = {"input_cost_per_token": 0.15e-6, "output_cost_per_token": 0.6e-6}
+    settings = {
+        "model_list": [{"model_name": "cheap", "litellm_params": params | prices}],
+        "litellm_settings": {"callbacks": ["prometheus"]},
+        "general_settings": {"master_key": KEY},
+    }
+    (config := folder / "litellm.yaml").write_text(yaml.safe_dump(settings))
+    return [executable, "--config", str(config), "--host", "127.0.0.1", "--port"]
+
+
+def send(server: Server, load: Load, count: int) -> int:
+    """Sends requests and checks every answer. Returns the most answers that were open at one time."""
+    numbers, open_now, most_open = iter(range(count)), 0, 0
+
+    async def client(session: aiohttp.ClientSession) -> None:
+        nonlocal open_now, most_open
+        for number in numbers:
+            async with session.post(server.url + "/chat/completions", json=load.body(number)) as response:
+                open_now += 1
+                most_open = max(most_open, open_now)
+                text = await response.read()
+                open_now -= 1
+            if response.status != 200 or text.count(b" word") != 100 or load.stream != (b"[DONE]" in text):
+                raise RuntimeError(f"a bad answer, status {response.status}: {text[-300:]!r}")
+
+    async def clients() -> None:
+        headers = {"authorization": f"Bearer {KEY}"}
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
+            await asyncio.gather(*(client(session) for _ in range(load.at_once)))
+
+    uvloop.run(clients())
+    return most_open
+
+
+def cpu_ms(server: Server, load: Load, count: int) -> float:
+    before = server.cpu_s()
+    send(server, load, count)
+    time.sleep(1)  # both gateways finish some logging after the reply
+    return (server.cpu_s() - before) / count * 1000
+
+
+def compare_cpu(ours: Server, litellm: Server, rounds: int) -> None:
+    print("CPU ms a request, 32 at once: median (range) of rounds that alternate between the two\n")
+    print("| load | proberoute | LiteLLM | ratio |\n|---|---|---|---|")
+    for load, count in (
+        (Load("plain"), 1024),
+        (Load("100 chunks, back to back", stream=True), 192),
+        (Load("100 chunks, 20 ms apart", stream=True, pause_s=0.02), 96),
+    ):
+        for server in (ours, litellm):
+            send(server, load, 64)
+        pairs = [(cpu_ms(ours, load, count), cpu_ms(litellm, load, count)) for _ in range(rounds)]
+        columns = [*zip(*pairs, strict=True), [theirs / mine for mine, theirs in pairs]]
+        cells = [f"{statistics.median(each):.3g} ({min(each):.3g} to {max(each):.3g})" for each in columns]
+        print(f"| {load.name} | {' | '.join(cells)} |", flush=True)
+
+
+def hold_streams(ours: Server) -> None:
+    most_open = send(ours, Load("slow", stream=True, pause_s=0.2, at_once=1000), 1000)
+    print(f"1,000 streams ended whole; {most_open:,} were open at once; memory {ours.memory_mb():.0f} MB")
+
+
+def watch_memory(ours: Server, requests: int) -> None:
+    """Every prompt is new, and half of the answers call a tool, so the gateway's tables fill."""
+    mix = [(Load("plain"), 4000), (Load("tools", tools=True), 5000), (Load("stream", stream=True), 1000)]
+    print(f"| requests | MB |\n|---|---|\n| 0 | {ours.memory_mb():.1f} |")
+    for done in range(10_000, requests + 1, 10_000):
+        for load, count in mix:
+            send(ours, load, count)
+        print(f"| {done:,} | {ours.memory_mb():.1f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("measure", choices=["cpu", "streams", "memory"])
+    parser.add_argument("--litellm", default="litellm", help="its executable, in an environment of its own")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--requests", type=int, default=100_000)
+    options = parser.parse_args()
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        backend = stack.enter_context(
+            running([sys.executable, str(Path(__file__).with_name("gateway_backend.py"))])
+        )
+        started = time.monotonic()
+        ours = stack.enter_context(running(proberoute_command(folder, backend.url)))
+        print(f"proberoute was ready in {time.monotonic() - started:.1f} s, with {ours.memory_mb():.0f} MB\n")
+        if options.measure == "cpu":
+            litellm = stack.enter_context(running(litellm_command(folder, backend.url, options.litellm)))
+            compare_cpu(ours, litellm, options.rounds)
+        elif options.measure == "streams":
+            hold_streams(ours)
+        else:
+            watch_memory(ours, options.requests)
+
+
+if __name__ == "__main__":
+    main()
