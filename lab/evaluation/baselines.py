@@ -1,0 +1,68 @@
+"""Routers that need no encoder. They get a probe's folds, calibration and length heads: only features differ.
+
+Each gives a column for every model of `training`, and a training prompt gets its out-of-fold prediction.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+
+from proberoute.lab.examples import Examples
+from proberoute.lab.fitting.calibration import calibrate
+from proberoute.lab.fitting.regression import cross_fit, sparse_ridge
+from proberoute.lab.fitting.views import View
+from proberoute.probes.hashing import prompt_hashes
+from proberoute.probes.heads import Linear, read_outputs
+from proberoute.probes.ngrams import log_length
+from proberoute.probes.prediction import Floats, Prediction
+from proberoute.probes.tokens import ends_of
+
+_MAX_CHARS = 2048
+_PENALTY = 3.0
+_WORDS = HashingVectorizer(
+    token_pattern=r"[a-z]+|\d+|\S",  # symbols count in maths and code, and other scripts go by character
+    ngram_range=(1, 2),
+    n_features=1 << 17,
+    alternate_sign=False,
+    norm=None,
+    dtype=np.float32,
+)
+
+
+def tfidf_prediction(training: Examples, texts: Sequence[str]) -> Prediction:
+    """From ridge on the TF-IDF of words and pairs of words."""
+    rarity = TfidfTransformer(sublinear_tf=True)
+    features = sparse.csr_array(rarity.fit_transform(_word_counts(training.texts)))
+    targets = np.hstack([training.score, training.log_tokens])
+    fit = cross_fit(features, targets, training.folds, partial(sparse_ridge, penalty=_PENALTY))
+    return _predict(training, fit.held_out, fit.weights, texts, rarity.transform(_word_counts(texts)))
+
+
+def length_prediction(training: Examples, texts: Sequence[str]) -> Prediction:
+    """From the prompt's length alone."""
+    weights = np.ones((1, 2 * len(training.models)))
+    return _predict(training, _log_lengths(training.texts) @ weights, weights, texts, _log_lengths(texts))
+
+
+def _predict(
+    training: Examples, held_out: Floats, weights: Floats, texts: Sequence[str], features: Floats
+) -> Prediction:
+    nothing = np.zeros(weights.shape[1])
+    view = View(Linear(states=nothing, ngrams=weights, length=nothing, bias=nothing), held_out)
+    heads = calibrate([view], training.score, training.lengths, training.folds)
+    outputs = features @ heads.linear.ngrams + heads.linear.bias
+    hashes = prompt_hashes(texts)
+    seen = np.isin(hashes, training.hashes)
+    outputs[seen] = heads.held_out[np.searchsorted(training.hashes, hashes[seen])]
+    return Prediction(*read_outputs(outputs, np.nanmax(training.lengths, axis=0)), np.ones(len(texts), bool))
+
+
+def _word_counts(texts: Sequence[str]) -> sparse.csr_matrix:
+    return _WORDS.transform(ends_of(text, _MAX_CHARS) for text in texts)
+
+
+def _log_lengths(texts: Sequence[str]) -> Floats:
+    return np.array([[log_length(text)] for text in texts])

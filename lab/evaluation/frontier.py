@@ -1,0 +1,93 @@
+"""What a router costs and scores at every setting of its dial."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from proberoute.lab.evaluation.bootstrap import Bootstrap, Draws, ratio
+from proberoute.probes.prediction import Floats, Ints
+from proberoute.router.policies import CascadePolicy, Policy, ReferencePolicy, UtilityPolicy, decide
+from proberoute.router.promise import Evidence, cost_weights
+
+_STEPS = 200
+
+
+@dataclass(frozen=True)
+class Frontier:
+    """Each array is (draws, points). The first point is the reference alone."""
+
+    accuracy: Draws
+    cost_usd: Draws  # the mean a request
+
+    @property
+    def loss(self) -> Draws:
+        return self.accuracy[:, :1] - self.accuracy
+
+    @property
+    def saving(self) -> Draws:
+        """A share of the reference's bill. Against a free reference, nothing is saved."""
+        return np.nan_to_num(1 - ratio(self.cost_usd, self.cost_usd[:, :1]))
+
+    def hindsight_saving(self, max_loss: float) -> Draws:
+        """The most that any point saves within `max_loss`. Each draw picks its own point, labels in hand."""
+        saving: Draws = np.where(self.loss <= max_loss + 1e-9, self.saving, 0).max(axis=1)
+        return saving
+
+    def accuracy_at(self, cost_usd: Draws) -> Draws:
+        """The accuracy that a bill buys, mixing the two points on either side of it."""
+        # The reference alone is not a setting of the dial, so it counts only beyond the dearest one.
+        beyond = self.cost_usd[:, 0] > self.cost_usd[:, 1:].max(axis=1)
+        found = np.empty(len(cost_usd))
+        for draw, start in enumerate(np.where(beyond, 0, 1)):
+            costs, accuracies = self.cost_usd[draw, start:], self.accuracy[draw, start:]
+            order = costs.argsort()
+            found[draw] = np.interp(cost_usd[draw], costs[order], accuracies[order])
+        return found
+
+
+def utility_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
+    weights = cost_weights(evidence.forecast)
+    return _trace([UtilityPolicy(float(weight)) for weight in weights], evidence, bootstrap)
+
+
+def cascade_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
+    thresholds = np.unique(np.quantile(evidence.forecast.p_success, np.linspace(0, 1, _STEPS)))[::-1]
+    return _trace([CascadePolicy(float(threshold)) for threshold in thresholds], evidence, bootstrap)
+
+
+def oracle_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
+    """The utility rule, told each answer's real score and cost."""
+    familiar = np.ones(len(evidence.score), bool)
+    told = replace(evidence.forecast, p_success=evidence.score, cost_usd=evidence.cost_usd, familiar=familiar)
+    return utility_frontier(replace(evidence, forecast=told), bootstrap)
+
+
+def blind_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
+    """Random mixes of the models that give the most accuracy for their cost, found in hindsight."""
+    accuracy, cost_usd = bootstrap.mean(evidence.score), bootstrap.mean(evidence.cost_usd)
+    alone, hull = np.eye(accuracy.shape[1]), _hull(accuracy[0], cost_usd[0])
+    mixes = [np.linspace(alone[dear], alone[cheap], _STEPS, endpoint=False) for dear, cheap in pairwise(hull)]
+    shares = np.vstack([alone[evidence.forecast.reference], *mixes, alone[hull[-1]]]).T
+    return Frontier(accuracy @ shares, cost_usd @ shares)
+
+
+def outcomes(choices: Iterable[Ints], evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
+    """A point for the reference, then one for each way of choosing a backend for every prompt."""
+    rows = np.arange(len(evidence.score))
+    reference = decide(ReferencePolicy(), evidence.forecast)
+    picks = np.array([reference, *(chosen.astype(np.int16) for chosen in choices)], np.int16)
+    return Frontier(*(bootstrap.mean(real[rows, picks].T) for real in (evidence.score, evidence.cost_usd)))
+
+
+def _trace(policies: Sequence[Policy], evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
+    return outcomes((decide(policy, evidence.forecast) for policy in policies), evidence, bootstrap)
+
+
+def _hull(accuracy: Floats, cost_usd: Floats) -> list[int]:
+    """From the most accurate model to the cheapest, each step giving up the least accuracy a dollar."""
+    hull = [int(np.lexsort((cost_usd, -accuracy))[0])]
+    while np.isfinite(slopes := ratio(accuracy[hull[-1]] - accuracy, cost_usd[hull[-1]] - cost_usd)).any():
+        hull.append(int(np.nanargmin(slopes)))
+    return hull

@@ -1,0 +1,62 @@
+"""How good a prediction is. Each function gives its statistic in every draw, and NaN where it has none."""
+
+import numpy as np
+
+from proberoute.lab.evaluation.bootstrap import Bootstrap, Draws, ratio
+from proberoute.probes.prediction import Floats, Ints
+
+_BINS = 10
+
+
+def auroc(predicted: Floats, score: Floats, bootstrap: Bootstrap) -> Draws:
+    """A score of 0.5 or more is right."""
+    right = score >= 0.5
+    share = bootstrap.mean(right)
+    return 0.5 + ratio(_rank_covariance(predicted, right.astype(float), bootstrap), share * (1 - share))
+
+
+def apgr(predicted_gain: Floats, gain: Floats, bootstrap: Bootstrap) -> Draws:
+    """The mean share of a strong model's gain over a weak one that is recovered, as prompts move to the
+    strong one in the order of `predicted_gain`. A random order gives 0.5."""
+    return 0.5 + ratio(_rank_covariance(predicted_gain, gain, bootstrap), bootstrap.mean(gain))
+
+
+def spearman(first: Floats, second: Floats, bootstrap: Bootstrap) -> Draws:
+    (levels, ranks, variance), (other_levels, other_ranks, other_variance) = (
+        _ranks(values, bootstrap) for values in (first, second)
+    )
+    products = np.einsum("nd,nd,nd->d", bootstrap.counts, ranks[levels], other_ranks[other_levels])
+    return ratio(products, bootstrap.sizes * np.sqrt(variance * other_variance))
+
+
+def brier(predicted: Floats, score: Floats, bootstrap: Bootstrap) -> Draws:
+    return bootstrap.mean((predicted - score) ** 2)
+
+
+def ece(predicted: Floats, score: Floats, bootstrap: Bootstrap) -> Draws:
+    gaps = bootstrap.sums_by(calibration_bins(predicted), predicted - score)
+    return ratio(np.abs(gaps).sum(axis=0), bootstrap.sizes)
+
+
+def calibration_bins(predicted: Floats) -> Ints:
+    """Ten bins of equal width."""
+    bins: Ints = np.minimum(predicted * _BINS, _BINS - 1).astype(int)
+    return bins
+
+
+def _rank_covariance(order: Floats, values: Floats, bootstrap: Bootstrap) -> Draws:
+    levels, ranks, _ = _ranks(order, bootstrap)
+    return ratio(np.einsum("ld,ld->d", ranks, bootstrap.sums_by(levels, values)), bootstrap.sizes)
+
+
+def _ranks(values: Floats, bootstrap: Bootstrap) -> tuple[Ints, Floats, Draws]:
+    """Each row's level among the distinct values, each level's rank from -0.5 to 0.5, and their variance.
+
+    One sort serves every draw, since a draw only changes how many rows stand at each level.
+    """
+    levels = np.unique(values, return_inverse=True)[1]
+    shares = bootstrap.sums_by(levels)
+    shares /= np.maximum(bootstrap.sizes, 1)
+    ranks = shares.cumsum(axis=0)
+    ranks -= (shares + 1) / 2
+    return levels, ranks, np.einsum("ld,ld,ld->d", shares, ranks, ranks)
