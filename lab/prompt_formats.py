@@ -8,6 +8,7 @@ from proberoute.probes.conversation import message_text
 
 Conversation = list[dict[str, Any]]
 
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _NOT_PARAMS = ("model", "messages", "prompt", "stream", "stream_options", "n")
 
 
@@ -56,9 +57,13 @@ def parse_conversation(cell: Any) -> tuple[Conversation, str | None]:
     messages = orjson.loads(cell) if isinstance(cell, str) else _without_nulls(cell)
     if not isinstance(messages, list) or not all(map(_is_message, messages)):
         raise ValueError("not a list of messages")
-    messages = [{key: value for key, value in message.items() if key != "weight"} for message in messages]
+    for message in messages:
+        message.pop("weight", None)  # for fine-tuning only
+        message["role"] = message["role"].strip().lower()
+        if message["role"] not in _ROLES:
+            raise ValueError(f"using the unknown role {message['role'][:20]!r}")
     answer = message_text(messages.pop()) if messages and messages[-1]["role"] == "assistant" else None
-    if not messages:
+    if not any(message.get("content") for message in messages):
         raise ValueError("without a question")
     return messages, answer or None
 

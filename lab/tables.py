@@ -136,7 +136,9 @@ def _with_ids(cells: Cells) -> Cells:
 def _distinct_prompts(cells: Cells) -> Prompts:
     table = cells.table.drop(ANSWER_COLUMNS, strict=False)
     if "split" in table:
-        table = table.with_columns(cells.words("split").str.to_lowercase())
+        table = table.with_columns(
+            cells.words("split").str.normalize("NFKC").str.to_lowercase().str.strip_chars(".")
+        )
     # A prompt's details may stand on just one of its rows, but they may not differ between them.
     firsts = table.group_by("id", maintain_order=True).agg(pl.all().first(ignore_nulls=True))
     row_of_id = table["id"].cast(pl.Enum(firsts["id"])).to_physical()

@@ -117,6 +117,8 @@ def test_a_workbook_may_have_a_cover_a_title_and_mixed_cells(tmp_path):
             '{"messages": [1], "model": "m", "score": 1}',
             "row 1: messages is not a list of messages",
         ),
+        ("t.jsonl", '{"messages": [{"role": "human"}], "model": "m", "score": 1}', "unknown role 'human'"),
+        ("t.jsonl", '{"messages": [{"role": "user"}], "model": "m", "score": 1}', "without a question"),
         ("t.parquet", CLEAN, "cannot read"),
         ("t.xlsx", CLEAN, "cannot read"),
         ("t.doc", CLEAN, "unknown kind of table"),
@@ -143,7 +145,7 @@ def test_repeated_rows_are_samples_and_nan_is_missing(tmp_path):
 
 
 def test_details_of_a_prompt_are_tidied(tmp_path):
-    prompts = read_prompts(saved(tmp_path, "prompt,split,Level\na, Test ,Level 3\nb,,Easy\nc,train,?"))
+    prompts = read_prompts(saved(tmp_path, "prompt,split,Level\na, Test. ,Level 3\nb,,Easy\nc,train,?"))
     assert prompts.splits == ["test", None, "train"]
     np.testing.assert_array_equal(prompts.human_difficulty, [3, 1, np.nan])
 
@@ -155,7 +157,7 @@ def test_a_plain_list_has_one_prompt_a_line(tmp_path, name, header):
 
 
 ASKED = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "2 + 2?"}]
-ANSWER = {"role": "assistant", "content": "4", "weight": 1}
+ANSWER = {"role": "Assistant", "content": "4", "weight": 1}
 
 
 @pytest.mark.parametrize(
