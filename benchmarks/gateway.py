@@ -143,8 +143,8 @@ def compare_cpu(ours: Server, litellm: Server, rounds: int) -> None:
     print("CPU ms a request, 32 at once: median (range) of rounds that alternate between the two\n")
     print("| load | proberoute | LiteLLM | ratio |\n|---|---|---|---|")
     for load, count in (
-        (Load("plain"), 1024),
-        (Load("100 chunks, back to back", stream=True), 192),
+        (Load("plain"), 768),
+        (Load("100 chunks, back to back", stream=True), 128),
         (Load("100 chunks, 20 ms apart", stream=True, pause_s=0.02), 96),
     ):
         for server in (ours, litellm):
@@ -174,7 +174,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=["cpu", "streams", "memory"])
     parser.add_argument("--litellm", default="litellm", help="its executable, in an environment of its own")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--requests", type=int, default=100_000)
     options = parser.parse_args()
 

@@ -70,8 +70,21 @@ class Forwarding:
 
     async def _attempt(self, backend: Backend) -> PlainReply | None:
         """A whole reply to send, or None when a stream has been relayed."""
+        adds_options = (
+            backend.gives_stream_usage and self._call.streams and "stream_options" not in self._call.body
+        )
+        try:
+            return await self._send(backend, backend.gives_stream_usage)
+        except BackendFault as fault:
+            if not (adds_options and fault.code == "rejected" and b"stream_options" in fault.as_body("")):
+                raise
+        reply = await self._send(backend, asks_usage=False)
+        backend.gives_stream_usage = False  # only now is it certain that our field was the trouble
+        return reply
+
+    async def _send(self, backend: Backend, asks_usage: bool) -> PlainReply | None:
         self._stream.restart(())
-        body, dropped, hides_usage = self._body_for(backend)
+        body, dropped, hides_usage = self._body_for(backend, asks_usage)
         self._note_route(backend, dropped)
         reading, result, billed = Reading(), "abandoned", True
         try:
@@ -84,16 +97,14 @@ class Forwarding:
                 reading.usage, reading.error = json_object(fault.body or b"").get("usage") or {}, True
             if fault.is_outage:
                 backend.health.failed()
-            if not (hides_usage and fault.status in (400, 422) and b"stream_options" in fault.as_body("")):
-                raise
+            raise
         finally:
             if result == "abandoned" and self._stream.has_ended:
                 result, self._outcome.status = "ok", 200  # SDKs hang up as soon as they read the last event
             self._account(backend, result, reading, billed)
-        backend.gives_stream_usage = False  # it refused the field that the gateway added
-        return await self._attempt(backend)
 
-    def _body_for(self, backend: Backend) -> tuple[Json, list[str], bool]:
+    def _body_for(self, backend: Backend, asks_usage: bool) -> tuple[Json, list[str], bool]:
+        """The body, the parameters dropped from it, and whether only the gateway wants its usage."""
         call = self._call
         body, dropped = (
             (dict(call.body), [])
@@ -103,7 +114,7 @@ class Forwarding:
         options = body.get("stream_options") or {}
         if not call.streams or call.api.name != "chat" or not isinstance(options, dict):
             return body, dropped, False
-        if not backend.gives_stream_usage or "stream_options" in backend.config.drop:
+        if not asks_usage or "stream_options" in backend.config.drop:
             if body.pop("stream_options", None):
                 dropped.append("stream_options")
             return body, dropped, False

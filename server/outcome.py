@@ -59,6 +59,8 @@ def reference_cost_usd(
     if outcome.decision.reason == "passthrough":
         return last.cost_usd or 0  # it would have gone the same way without the gateway
 
+    if used is not reference and last.result not in ("ok", "abandoned"):
+        return 0  # a failure saves nothing
     if used is not reference and last.result == "ok":
         predicted = next((one for one in outcome.decision.candidates if one.name == reference.name), None)
         if predicted:

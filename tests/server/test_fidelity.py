@@ -147,6 +147,14 @@ def test_a_backend_that_refuses_stream_options_is_asked_without_them(rig):
     assert ["stream_options" in seen.body for seen in rig.cheap.seen] == [True, False, False]
 
 
+def test_one_clients_bad_request_does_not_switch_usage_off(rig):
+    refusal = failure(400, "Bad temperature in {'temperature': 9, 'stream_options': {}}")
+    rig.cheap.will(refusal, refusal)
+    assert rig.ask(stream=True, temperature=9).status_code == 400
+    rig.ask(stream=True)
+    assert "stream_options" in rig.cheap.seen[-1].body
+
+
 def test_parameters_are_adapted_after_routing_and_again_on_fallback(start):
     rig = start(strong={"model": "gpt-5"})
     rig.cheap.will(failure(500))

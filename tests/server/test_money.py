@@ -85,6 +85,12 @@ def test_a_failed_attempt_counts_and_the_saving_goes_negative(rig):
     assert rig.metric("net_saving_usd") == pytest.approx(-wasted)
 
 
+def test_a_request_that_fails_saves_nothing(rig):
+    rig.cheap.will(stream(chunk(content="Hi"), DIE))
+    rig.ask(stream=True)
+    assert rig.metric("net_saving_usd") == -rig.metric("cost_usd_total") < 0
+
+
 def test_an_attempt_that_the_backend_never_worked_on_is_counted_but_free(start):
     rig = start(cheap={"base_url": closed_port_url()})
     rig.strong.will(failure(429))
