@@ -34,7 +34,7 @@ def collect(
     ] = None,
 ) -> None:
     """Send prompts to every backend, and grade the answers into a table to train on."""
-    from proberoute.lab.collect.job import Options
+    from proberoute.lab.collect.options import Options
     from proberoute.lab.collect.run import run_collect
     from proberoute.router.config import load_config
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from proberoute.backends.embedded import CHEAP_MODEL, NOMINAL_PRICES, STRONG_MODEL
 from proberoute.backends.embedded.launch import embedded_models
-from proberoute.lab.collect.job import Options
+from proberoute.lab.collect.options import Options
 from proberoute.lab.collect.run import run_collect
 from proberoute.lab.quiz.generate import generate_prompts
 from proberoute.lab.tables import write_table

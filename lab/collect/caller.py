@@ -28,7 +28,7 @@ class Caller:
     def __init__(self, backend: BackendConfig, journal: Journal, budget: Budget, pace: Pace) -> None:
         self.client = BackendClient(backend)
         self.given_up: str | None = None  # why no more calls go to this backend
-        self._price = backend.resolved_price()
+        self.price = backend.resolved_price()
         self._journal, self._budget, self._pace = journal, budget, pace
         self._under_way: dict[bytes, asyncio.Task[Answer]] = {}
         self._failures_in_a_row = 0
@@ -67,7 +67,7 @@ class Caller:
         """None when the backend asks us to slow down, which uses up no attempt."""
         async with self._pace.turn(self._check) as started:
             expected = self._budget.expected_usage(call)
-            expected_usd = expected.cost_usd(self._price)
+            expected_usd = expected.cost_usd(self.price)
             async with self._budget.reserve(expected_usd):
                 try:
                     response = await self.client.post("/chat/completions", call.body)
@@ -78,7 +78,7 @@ class Caller:
                     raise _MayPass(f"no reply ({type(error).__name__})") from error
                 content = self.client.redact_answer(response.content)
                 if response.is_success and (
-                    answer := read_answer(content, expected.input_tokens, self._price)
+                    answer := read_answer(content, expected.input_tokens, self.price)
                 ):
                     self._budget.pay_for(call, answer)
                     self._pace.answered()

@@ -68,7 +68,7 @@ class Collector:
         )
         if len({answer.text for answer in answers if answer}) > 1:
             self.varied.add(backend.name)
-        return result_row(answers, grades, self.job.options)
+        return result_row(answers, grades, self.job.options, self.callers[backend.name].price)
 
     async def _sample(self, index: int, call: Call) -> tuple[Answer | None, Grade | None]:
         answer = None

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from proberoute.lab.collect.budget import Budget
-from proberoute.lab.collect.job import Item, Job
+from proberoute.lab.collect.items import Item
+from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.journal import Call, Journal
 from proberoute.lab.grading.choose import COMPARE, JUDGED
 from proberoute.lab.grading.text import without_thinking

@@ -7,10 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from proberoute.backends.usage import Usage
 from proberoute.lab.cells import AMOUNTS
-from proberoute.lab.collect.job import Job, Options
+from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.journal import Answer
+from proberoute.lab.collect.options import Options
 from proberoute.lab.grading import Grade
+from proberoute.router.prices import Price
 
 RIGHT = 0.5  # the lowest score that counts as a right answer
 
@@ -25,7 +28,7 @@ def majority_is_right(grades: Sequence[Grade]) -> float:
 
 
 def result_row(
-    answers: Sequence[Answer | None], grades: Sequence[Grade | None], options: Options
+    answers: Sequence[Answer | None], grades: Sequence[Grade | None], options: Options, price: Price
 ) -> dict[str, Any]:
     """`answers` and `grades` are in the order of Job.answer_calls, with None for any that failed."""
     row: dict[str, Any] = {}
@@ -40,7 +43,11 @@ def result_row(
         row["maj_at_k"] = majority_is_right(graded)
         row["pass_at_k"] = float(any(grade.score >= RIGHT for grade in graded))
     if received := [answer for answer in answers if answer]:
-        row |= {name: fmean(getattr(answer, name) for answer in received) for name in AMOUNTS}
+        usages = [Usage(answer.input_tokens, answer.output_tokens) for answer in received]
+        row["input_tokens"] = fmean(usage.input_tokens for usage in usages)
+        row["output_tokens"] = fmean(usage.output_tokens for usage in usages)
+        # Not what was paid: the price may since have been corrected, and samples warm each other's cache.
+        row["cost_usd"] = fmean(usage.cost_usd(price) for usage in usages)
         row["response"] = received[0].text
     return row | {"score": row.get(options.label)}
 

@@ -18,8 +18,9 @@ from proberoute.lab.collect.budget import LIMIT_REACHED, Budget
 from proberoute.lab.collect.collector import Collector
 from proberoute.lab.collect.display import dollars, show_estimate, show_results
 from proberoute.lab.collect.estimate import estimate_bill
-from proberoute.lab.collect.job import Job, Options
+from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.journal import Journal
+from proberoute.lab.collect.options import Options
 from proberoute.lab.table_writing import check_writable, write_table
 from proberoute.probes.errors import ProberouteError, TableError
 from proberoute.router.config import RouterConfig

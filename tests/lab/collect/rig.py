@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import polars as pl
 from aiohttp import web
 
-from proberoute.lab.collect.job import Options
+from proberoute.lab.collect.options import Options
 from proberoute.lab.collect.run import run_collect
 from proberoute.router.config import load_config
 from tests.server.replies import completion

@@ -63,6 +63,14 @@ def test_regrading_reordering_and_more_samples_pay_only_for_what_is_new(rig):
     assert len(rig.calls) == 12
 
 
+def test_a_corrected_price_reaches_kept_answers(rig):
+    rig.write_sums(1)
+    rig.collect()
+    rig.configure(cheap={"price": {"input": 2, "output": 2}})
+    assert rig.collect()["cost_usd"][0] == pytest.approx(2 * CALL_USD["cheap"])
+    assert len(rig.calls) == 2
+
+
 def test_a_changed_model_is_asked_again_and_a_repeated_prompt_is_not(rig):
     rig.write([{"prompt": "One", "reference": 4}] * 3)
     assert rig.scores()["cheap"] == [1, 1, 1]
