@@ -37,12 +37,12 @@ class Frontier:
 
     def accuracy_at(self, cost_usd: Draws) -> Draws:
         """The accuracy that a bill buys, mixing the two points on either side of it."""
-        # The reference alone is not a setting of the dial, so it counts only beyond the dearest one.
-        beyond = self.cost_usd[:, 0] > self.cost_usd[:, 1:].max(axis=1)
         found = np.empty(len(cost_usd))
-        for draw, start in enumerate(np.where(beyond, 0, 1)):
-            costs, accuracies = self.cost_usd[draw, start:], self.accuracy[draw, start:]
-            order = costs.argsort()
+        for draw, (costs, accuracies) in enumerate(zip(self.cost_usd, self.accuracy, strict=True)):
+            order = 1 + costs[1:].argsort()
+            # The reference alone is no setting of the dial, and nobody would pay more for it to score less.
+            if costs[0] > costs[order[-1]] and accuracies[0] > accuracies[order[-1]]:
+                order = np.append(order, 0)
             found[draw] = np.interp(cost_usd[draw], costs[order], accuracies[order])
         return found
 

@@ -15,6 +15,20 @@ def auroc(predicted: Floats, score: Floats, bootstrap: Bootstrap) -> Draws:
     return 0.5 + ratio(_rank_covariance(predicted, right.astype(float), bootstrap), share * (1 - share))
 
 
+def aurocs(predicted: Floats, score: Floats, bootstrap: Bootstrap) -> Draws:
+    """Of each model, on the prompts where it has a score, as (draws, models)."""
+    found = np.full((bootstrap.counts.shape[1], score.shape[1]), np.nan)
+    for at, rows in enumerate(np.isfinite(score).T):
+        if rows.any():
+            found[:, at] = auroc(predicted[rows, at], score[rows, at], bootstrap.take(rows))
+    return found
+
+
+def mean_over_models(statistics: Draws) -> Draws:
+    """Over those for which the statistic is defined."""
+    return ratio(np.nansum(statistics, axis=1), np.isfinite(statistics).sum(axis=1))
+
+
 def apgr(predicted_gain: Floats, gain: Floats, bootstrap: Bootstrap) -> Draws:
     """The mean share of a strong model's gain over a weak one that is recovered, as prompts move to the
     strong one in the order of `predicted_gain`. A random order gives 0.5."""

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, echo
+
+
+def evaluate(
+    results: Annotated[Path, Argument(help="A table with a score for each prompt and model.")],
+    probe: Annotated[Path | None, Option(help="The probe folder. Default: the starter probe.")] = None,
+    prices: Annotated[
+        Path | None, Option(help="A JSON file of prices. Default: the table's cost_usd, or list prices.")
+    ] = None,
+    models: Annotated[str | None, Option(help="Only these models, separated by commas.")] = None,
+    reference: Annotated[
+        str | None, Option(help="The model to measure against. Default: the most accurate in training.")
+    ] = None,
+    max_quality_loss: Annotated[float, Option(help="The accuracy you can lose; 0.01 is one point.")] = 0.01,
+    json: Annotated[bool, Option("--json", help="Print every figure as JSON, and nothing else.")] = False,
+    report: Annotated[Path | None, Option(help="An HTML report to write.")] = None,
+) -> None:
+    """Say what routing with a probe would save, and what it would lose."""
+    from proberoute.lab.evaluation.evaluation import evaluate_probe
+    from proberoute.lab.report.page import check_report_path, write_report
+    from proberoute.lab.report.text import as_json, as_verdict
+    from proberoute.lab.tables import read_results
+    from proberoute.probes.folder import load_probe
+    from proberoute.probes.shipped import STARTER_PROBE
+    from proberoute.router.prices import read_prices
+
+    if report:
+        check_report_path(report)
+    loaded, given_prices = load_probe(probe or STARTER_PROBE), read_prices(prices) if prices else {}
+    chosen = [name.strip() for name in models.split(",") if name.strip()] if models else None
+    evaluation = evaluate_probe(
+        read_results(results, chosen), loaded, given_prices, reference, max_quality_loss
+    )
+    echo(as_json(evaluation) if json else as_verdict(evaluation))
+    if report:
+        write_report(evaluation, results.name, report)
+        echo(f"Wrote the report to {report}.", err=json)

@@ -1,0 +1,119 @@
+"""The few sentences that say whether to route."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from proberoute.lab.evaluation.backends import Backend
+from proberoute.lab.evaluation.bootstrap import Figure
+from proberoute.lab.evaluation.lineup import Lineup
+from proberoute.lab.evaluation.promised import Outcome
+from proberoute.lab.evaluation.routers import Rival
+from proberoute.lab.evaluation.wording import negated, percent, points, ranged
+
+Advice = Literal["route", "use_one_model", "not_worth_it", "over_the_limit"]
+
+_WORTHWHILE = 0.05  # the share of the bill that repays running a router
+_MANY_UNFAMILIAR = 0.1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    advice: Advice
+    model: str | None  # the one to use instead of a router
+    headline: str
+    details: list[str]
+
+
+def judge(
+    lineup: Lineup,
+    promise: Outcome,
+    backends: Sequence[Backend],
+    rivals: Mapping[str, Rival],
+    unfamiliar: Figure,
+) -> Verdict:
+    reference, limit = backends[lineup.router.reference], lineup.asked.loss_limit
+    allowed = f"{round(limit * 100, 6):g} point{'s' * (limit != 0.01)}"
+    by_saving = sorted(backends, key=lambda backend: -backend.alone.saving.value)
+    # Models that save about as much as routing does, or more, and would need no router.
+    enough = max(promise.saving.value - _WORTHWHILE, _WORTHWHILE)
+    contenders = [
+        each for each in by_saving if each.alone.saving.value >= enough and each.alone.loss.value <= limit
+    ]
+    single = next((each for each in contenders if each.keeps_limit_alone), None)
+
+    details = [
+        f"Set beforehand to lose at most {allowed} against {reference.name}, routing {_result(promise)}."
+    ]
+    if limit < promise.loss.value and promise.loss.low <= limit:
+        details.append("That loss is over the limit, though by no more than chance could explain.")
+    if contenders and not single:
+        details.append(
+            f"One cheaper model may do: {contenders[0].name} alone {_result(contenders[0].alone)}. "
+            "It would take more prompts to show that it keeps the limit."
+        )
+    if unfamiliar.value >= _MANY_UNFAMILIAR:
+        details.append(
+            f"{ranged(unfamiliar, percent)} of these prompts are unlike those the probe learned from, "
+            f"so they go to {reference.name}. Train on prompts like these."
+        )
+    details += _comparisons(lineup, promise, rivals)
+
+    if single:
+        details.insert(0, f"{single.name} alone {_result(single.alone)}.")
+        return Verdict(
+            "use_one_model", single.name, f"One cheaper model would do: use {single.name}.", details
+        )
+    if promise.loss.low > limit:
+        headline = f"Do not route with this probe: it loses more than the {allowed} allowed."
+        return Verdict("over_the_limit", reference.name, headline, details)
+    if promise.saving.value >= _WORTHWHILE and promise.saving.low > 0:
+        change = f"{'loses' if promise.loss.value > 0 else 'gains'} {points(abs(promise.loss.value))} points"
+        saves = f"it saves {percent(promise.saving.value)} of the bill and {change} of accuracy"
+        opening = "Routing is worth it" if promise.loss.value <= limit else "Routing may be worth it"
+        return Verdict("route", None, f"{opening}: {saves}.", details)
+    if by_saving[0].alone.saving.value <= 0:
+        reason = f"{reference.name} is already the cheapest model"
+    else:
+        reason = (
+            f"no saving of {_WORTHWHILE:.0%} or more can be promised within {allowed} of {reference.name}"
+        )
+    return Verdict("not_worth_it", reference.name, f"Routing is not worth it here: {reason}.", details)
+
+
+def _result(outcome: Outcome) -> str:
+    loss, saving = outcome.loss, outcome.saving
+    if not (loss.low or loss.high or saving.low or saving.high):
+        return "saves nothing and loses nothing"
+    verb, change = ("loses", loss) if loss.value >= 0 else ("gains", negated(loss))
+    return f"saves {ranged(saving, percent)} of the bill and {verb} {ranged(change, points, ' points')}"
+
+
+def _comparisons(lineup: Lineup, promise: Outcome, rivals: Mapping[str, Rival]) -> Iterator[str]:
+    names = {"blind_mix": "a blind mix of models", "tfidf": "a TF-IDF router"}
+    shown = {label: rivals[name] for name, label in names.items() if name in rivals}
+    if promise.saving.value >= _WORTHWHILE:
+        leads = (_lead(rival.promise_is_better_by, label) for label, rival in shown.items())
+        yield f"For the same bill it is {', and '.join(leads)}."
+    others = " and ".join(
+        f"{label} {ranged(rival.hindsight_saving, percent)}" for label, rival in shown.items()
+    )
+    yield (
+        "In hindsight, with the weight chosen on these very prompts, the probe would save "
+        f"{ranged(rivals['utility'].hindsight_saving, percent)}, {others}. These are best cases."
+    )
+    if (
+        (served := lineup.router.promise)
+        and served.more_prompts
+        and not lineup.router.probe.card.stands_for_any_pair
+    ):
+        more, saving = float(f"{served.more_prompts:.2g}"), served.saving_with_more
+        yield f"About {more:,.0f} more labelled prompts might let the promise save {saving:.0%}."
+
+
+def _lead(gap: Figure, rival: str) -> str:
+    if gap.low > 0:
+        return f"{ranged(gap, points, ' points')} better than {rival}"
+    if gap.high < 0:
+        return f"{ranged(negated(gap), points, ' points')} worse than {rival}"
+    return f"not clearly better than {rival} ({points(gap.low)} to {points(gap.high)} points)"

@@ -1,0 +1,46 @@
+"""Figures as people read them, alike in the verdict and the report."""
+
+import math
+from collections.abc import Callable
+
+from proberoute.lab.evaluation.bootstrap import Figure
+
+__all__ = ["ROUTER_NAMES", "decimal", "dollars_a_thousand", "negated", "percent", "points", "ranged"]
+
+Style = Callable[[float], str]
+
+ROUTER_NAMES = {
+    "probe": "Probe",
+    "utility": "Probe, utility",
+    "cascade": "Probe, cascade",
+    "tfidf": "TF-IDF",
+    "length": "Prompt length",
+    "blind_mix": "Blind mix",
+    "oracle": "Oracle",
+}
+
+
+def percent(share: float) -> str:
+    return f"{share:z.1%}"
+
+
+def points(accuracy: float) -> str:
+    return f"{accuracy * 100:z.1f}"
+
+
+def decimal(number: float) -> str:
+    return f"{number:z.3f}"
+
+
+def dollars_a_thousand(cost_usd: float) -> str:
+    """The cost of 1,000 requests, to three significant digits."""
+    total = cost_usd * 1000
+    return f"${total:,.{max(2 - math.floor(math.log10(total)), 0) if total > 0 else 0}f}"
+
+
+def ranged(figure: Figure, style: Style, unit: str = "") -> str:
+    return f"{style(figure.value)}{unit} ({style(figure.low)} to {style(figure.high)})"
+
+
+def negated(figure: Figure) -> Figure:
+    return Figure(-figure.value, -figure.high, -figure.low)
