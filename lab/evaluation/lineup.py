@@ -51,6 +51,7 @@ def line_up(
             f"routing needs scores for two or more of the probe's models ({', '.join(probe.heads)}), "
             f"but the prompts to evaluate have scores for {', '.join(scored) or 'none'}"
         )
+    models.sort(key=lambda name: (-round(np.nanmean(table.score[rows, table.models.index(name)]), 9), name))
     table, left_out = _only(table, models), [name for name in table.models if name not in models]
     results = table.take(rows & np.isfinite(table.score).any(axis=1))
     complete = np.isfinite(results.score.sum(axis=1))
@@ -118,9 +119,10 @@ def _notes(lineup: Lineup, table: Results, left_out: Sequence[str]) -> Iterator[
     elif prompts < len(table):
         yield f"Prompts with no text or no score are left out: {len(table) - prompts:,} of {len(table):,}."
     if trained_on := lineup.trained_on.sum():
+        count = "all" if trained_on == prompts else f"{trained_on:,}"
         yield (
-            f"The probe was trained on {trained_on:,} of these {prompts:,} prompts. Each is routed by heads "
-            "and a cost weight that were fitted without it."
+            f"The probe was trained on {count} of these prompts. Each is routed by heads and a cost weight "
+            "that were fitted without it."
         )
     if (complete := lineup.complete.sum()) < prompts:
         yield f"Routing is measured on the {complete:,} of {prompts:,} prompts with a score for every model."

@@ -33,9 +33,9 @@ def decimal(number: float) -> str:
 
 
 def dollars_a_thousand(cost_usd: float) -> str:
-    """The cost of 1,000 requests, to three significant digits."""
+    """The cost of 1,000 requests, to the cent or to three significant digits."""
     total = cost_usd * 1000
-    return f"${total:,.{max(2 - math.floor(math.log10(total)), 0) if total > 0 else 0}f}"
+    return f"${total:,.{2 - math.floor(math.log10(total)) if 0 < total < 1 else 2}f}"
 
 
 def ranged(figure: Figure, style: Style, unit: str = "") -> str:

@@ -11,7 +11,7 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a model's name must not drive
 
 
 def as_verdict(evaluation: Evaluation) -> str:
-    scope = f"Measured on {evaluation.prompts.routed:,} prompts. Brackets hold 95% intervals."
+    scope = f"Measured on {evaluation.prompts.routed:,} prompts. Ranges are 95% intervals."
     lines = [
         evaluation.verdict.headline,
         "",
