@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -28,6 +28,7 @@ from proberoute.router.config import BackendConfig
 class Collector:
     def __init__(self, job: Job, journal: Journal, budget: Budget) -> None:
         self.job = job
+        self.prompts_done = 0
         self.missing: Counter[tuple[str, str]] = Counter()  # answers with no label, by backend and reason
         self.cut_off: Counter[str] = Counter()
         self.varied: set[str] = set()  # the backends whose samples ever differed
@@ -35,7 +36,7 @@ class Collector:
         self.callers = {one.name: Caller(one, journal, budget, Pace(*pace)) for one in job.backends_called()}
         self._maths = MathGrader()
 
-    async def run(self, on_prompt_done: Callable[[], None]) -> pl.DataFrame:
+    async def run(self) -> pl.DataFrame:
         stamina.instrumentation.set_on_retry_hooks([])  # failures are summed up at the end, not logged
         indexes = range(len(self.job.items))
         rows: list[list[dict[str, Any]]] = [[] for _ in indexes]
@@ -45,7 +46,7 @@ class Collector:
                 rows[index] = await asyncio.gather(
                     *(self._row(index, backend) for backend in self.job.backends)
                 )
-                on_prompt_done()
+                self.prompts_done += 1
 
         # Whole prompts in a shuffled order: a run that stops early leaves a fair sample to train on.
         waiting = iter(random.Random(0).sample(indexes, len(indexes)))

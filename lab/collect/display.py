@@ -1,18 +1,23 @@
 """What `collect` prints."""
 
+import asyncio
+import time
 from collections import Counter
 from collections.abc import Iterator
 
 import polars as pl
 from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 
+from proberoute.lab.collect.budget import Budget
 from proberoute.lab.collect.collector import Collector
 from proberoute.lab.collect.estimate import Line
 from proberoute.lab.collect.job import Job
 from proberoute.lab.grading.choose import COMPARE
 
 MAX_REASONS = 8
+LOG_EVERY_S = 30
 
 
 def dollars(cost_usd: float) -> str:
@@ -45,6 +50,27 @@ def show_estimate(console: Console, job: Job, bill: dict[str, Line]) -> None:
         console.print(
             "The answers' length is a guess until some are kept. Reasoning can cost many times more."
         )
+
+
+async def run_with_progress(console: Console, collector: Collector, budget: Budget) -> pl.DataFrame:
+    """A bar at a terminal, and now and then a line in a log."""
+    running, total = asyncio.create_task(collector.run()), len(collector.job.items)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    logged_at, active = time.monotonic(), dict(collector.callers)
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("", total=total)
+        while not running.done():
+            spent = f"{dollars(budget.spent_usd)} spent"
+            progress.update(bar, completed=collector.prompts_done, description=spent)
+            if not console.is_terminal and time.monotonic() - logged_at > LOG_EVERY_S:
+                logged_at = time.monotonic()
+                console.print(f"{collector.prompts_done:,} of {total:,} prompts, {spent}")
+            await asyncio.wait([running], timeout=0.2)
+            for name in [name for name, caller in active.items() if caller.given_up]:
+                console.print(
+                    f"{name} gets no more calls in this run: {active.pop(name).given_up}", style="yellow"
+                )
+    return running.result()
 
 
 def show_results(console: Console, collector: Collector, results: pl.DataFrame) -> None:

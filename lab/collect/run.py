@@ -4,19 +4,17 @@ import asyncio
 import os
 import signal
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import polars as pl
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from rich.prompt import Confirm
 
 from proberoute.lab.collect.budget import LIMIT_REACHED, Budget
 from proberoute.lab.collect.collector import Collector
-from proberoute.lab.collect.display import dollars, show_estimate, show_results
+from proberoute.lab.collect.display import dollars, run_with_progress, show_estimate, show_results
 from proberoute.lab.collect.estimate import estimate_bill
 from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.journal import Journal
@@ -26,7 +24,6 @@ from proberoute.probes.errors import ProberouteError, TableError
 from proberoute.router.config import RouterConfig
 
 ASK_ABOVE_USD = 1
-LOG_EVERY_S = 30
 INTERRUPTED = "interrupted"
 
 
@@ -48,7 +45,7 @@ def run_collect(prompts: Path, config: RouterConfig, out: Path, options: Options
             raise ProberouteError("nothing was sent; --max-cost sets a limit")
         earlier_usd = budget.spent_usd
         with _stop_gently_on_interrupt(budget):
-            results = _collect_with_progress(collector, budget, console)
+            results = asyncio.run(run_with_progress(console, collector, budget))
 
     show_results(console, collector, results)
     console.print(
@@ -67,26 +64,6 @@ def run_collect(prompts: Path, config: RouterConfig, out: Path, options: Options
     if results["score"].count():
         console.print(f"Next: proberoute train {out} --out probe")
     return results
-
-
-def _collect_with_progress(collector: Collector, budget: Budget, console: Console) -> pl.DataFrame:
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    logged_at, reported = time.monotonic(), set()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("starting", total=len(collector.job.items))
-
-        def on_prompt_done() -> None:
-            nonlocal logged_at
-            progress.update(bar, advance=1, description=f"{dollars(budget.spent_usd)} spent")
-            for name, caller in collector.callers.items():
-                if caller.given_up and name not in reported:
-                    reported.add(name)
-                    console.print(f"{name} gets no more calls in this run: {caller.given_up}", style="yellow")
-            if not console.is_terminal and time.monotonic() - logged_at > LOG_EVERY_S:
-                logged_at, task = time.monotonic(), progress.tasks[0]
-                console.print(f"{task.completed:,} of {task.total:,} prompts, {task.description}")
-
-        return asyncio.run(collector.run(on_prompt_done))
 
 
 @contextmanager
