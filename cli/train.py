@@ -23,7 +23,8 @@ def train(
     from proberoute.lab.train import train_probe
     from proberoute.lab.train_summary import print_summary
     from proberoute.probes.encoder import Encoder
-    from proberoute.probes.folder import check_writable, save_probe
+    from proberoute.probes.folder import check_writable, load_probe, save_probe
+    from proberoute.probes.shipped import STARTER_PROBE
     from proberoute.probes.spec import pin_encoder
     from proberoute.router.prices import read_prices
 
@@ -31,6 +32,6 @@ def train(
     chosen = [name.strip() for name in models.split(",") if name.strip()] if models else None
     examples = training_examples(read_results(results, chosen))
     given_prices = read_prices(prices) if prices else {}
-    probe = train_probe(examples, Encoder(pin_encoder(encoder, depth)))
+    probe = train_probe(examples, Encoder(pin_encoder(encoder, depth)), load_probe(STARTER_PROBE))
     save_probe(probe, out)
     print_summary(probe, out, given_prices)

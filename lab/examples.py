@@ -73,7 +73,8 @@ def training_examples(results: Results) -> Examples:
         sums, counts = np.zeros((2, len(distinct), *values.shape[1:]))
         np.add.at(sums, group, np.nan_to_num(values[rows]))
         np.add.at(counts, group, np.isfinite(values[rows]))
-        return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
+        means: Floats = sums / np.where(counts, counts, np.nan)
+        return means
 
     scores = results.score[rows]
     examples = Examples(

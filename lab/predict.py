@@ -31,7 +31,7 @@ def predict_unseen(probe: Probe, texts: Sequence[str]) -> tuple[Prediction, Bool
     rows = np.searchsorted(held_out.hashes, hashes).clip(max=len(held_out.hashes) - 1)
     trained_on = held_out.hashes[rows] == hashes
     prediction = held_out.prediction.take(rows)
-    if len(new := np.flatnonzero(~trained_on)):
+    if new := np.flatnonzero(~trained_on).tolist():
         for name, values in vars(predict(probe, [texts[row] for row in new])).items():
             getattr(prediction, name)[new] = values
     return prediction, trained_on

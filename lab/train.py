@@ -10,10 +10,11 @@ from proberoute.lab.examples import Examples
 from proberoute.lab.features import cached_states
 from proberoute.lab.fitting.calibration import calibrate
 from proberoute.lab.fitting.familiarity import fit_familiarity
+from proberoute.lab.fitting.starter import can_build_on, starter_view
 from proberoute.lab.fitting.sweep import Trial, first_within_noise, try_layer
 from proberoute.lab.fitting.views import layer_view, length_view, wording_view
 from proberoute.probes.encoder import Encoder
-from proberoute.probes.heads import read_outputs
+from proberoute.probes.heads import read_outputs, sigmoid
 from proberoute.probes.ngrams import log_length
 from proberoute.probes.probe import HeldOut, Probe, ProbeCard
 from proberoute.probes.spec import DEFAULT_DEPTH
@@ -21,22 +22,34 @@ from proberoute.probes.spec import DEFAULT_DEPTH
 _SWEEP_PROMPTS = 3000
 
 
-def train_probe(examples: Examples, encoder: Encoder) -> Probe:
+def train_probe(examples: Examples, encoder: Encoder, starter: Probe | None = None) -> Probe:
+    """Fit heads to the examples, building on `starter` if that predicts them better."""
+    if starter and not can_build_on(starter, encoder.spec, examples.hashes):
+        starter = None
     trials = _sweep(examples, encoder)
     chosen = _choose(trials)
-    layers = tuple(trial.cell.layer for trial in chosen)
+    starters_layers = starter.card.encoder.layers if starter else ()
+    layers = tuple(sorted({*(trial.cell.layer for trial in chosen), *starters_layers}))
     states = cached_states(encoder, examples.texts, layers)
     log_lengths = np.array([log_length(text) for text in examples.texts])
     score, log_tokens, folds = examples.score, examples.log_tokens, examples.folds
 
     with Console(stderr=True).status("Fitting the heads"):
         views = [
-            layer_view(states, at, trial, score, log_tokens, folds, examples.is_binary)
-            for at, trial in enumerate(chosen)
+            layer_view(
+                states, layers.index(trial.cell.layer), trial, score, log_tokens, folds, examples.is_binary
+            )
+            for trial in chosen
         ]
         views.append(wording_view(states, examples.texts, np.hstack([score, log_tokens]), folds))
         views.append(length_view(states, log_lengths, 2 * score.shape[1]))
-        heads = calibrate(views, score, examples.lengths, folds)
+        options = [calibrate(views, score, examples.lengths, folds)]
+        if starter:
+            views.append(starter_view(starter, states, layers, examples.texts, score))
+            options.append(calibrate(views, score, examples.lengths, folds))
+        heads = min(
+            options, key=lambda view: np.nansum((sigmoid(view.held_out[:, : score.shape[1]]) - score) ** 2)
+        )
         familiarity, familiar = fit_familiarity(states, log_lengths, folds)
 
     card = ProbeCard(
@@ -45,6 +58,7 @@ def train_probe(examples: Examples, encoder: Encoder) -> Probe:
         loss="logistic" if examples.is_binary else "squared",
         chosen=tuple(trial.cell for trial in chosen),
         sweep=tuple(trial.cell for layer in trials for trial in layer),
+        builds_on_starter=heads is not options[0],
     )
     ceilings = np.array([head.max_output_tokens for head in card.heads])
     held_out = HeldOut(

@@ -46,6 +46,8 @@ def print_summary(probe: Probe, folder: Path, given_prices: Mapping[str, Price])
 
 
 def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str]:
+    if probe.card.builds_on_starter:
+        yield "It builds on the starter probe, which improved its held-out predictions."
     for head in probe.card.heads:
         if head.accuracy == 1:
             yield f"{head.name} is always right here. If it is also the cheapest, use it with no router."
@@ -54,7 +56,8 @@ def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str]:
     if unmeasured := [head.name for head in probe.card.heads if not head.measured_lengths]:
         is_all = len(unmeasured) == len(probe.heads)
         assumed = f"{ASSUMED_OUTPUT_TOKENS} tokens" if is_all else "as long as the others'"
-        yield f"No output_tokens for {'any model' if is_all else ', '.join(unmeasured)}: answers count as {assumed}."
+        which = "any model" if is_all else ", ".join(unmeasured)
+        yield f"No output_tokens for {which}: answers count as {assumed}."
     if unpriced := [name for name, price in prices.items() if price is None]:
         yield f"No price is known for {', '.join(unpriced)}. Give --prices to see the saving."
         return

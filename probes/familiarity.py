@@ -9,23 +9,45 @@ from proberoute.probes.prediction import Bools, Floats
 
 @dataclass(frozen=True)
 class Familiarity:
-    """A Gaussian over the deepest layer's states: its main directions, and one variance for the rest."""
+    """Three distances from the training prompts, in the deepest layer's states.
+
+    A Gaussian over all poolings sees a new kind of task. One over the mean alone sees a new subject or
+    language. The nearest cluster sees what lies between two familiar kinds, which no Gaussian can.
+    """
 
     centre: Floats  # (poolings * width,)
     spread: Floats
     directions: Floats  # (directions, poolings * width)
     variances: Floats  # along each direction, then off them all
-    # The greatest familiar distance at two lengths, and a line between: short prompts have noisier states.
+    mean_directions: Floats  # (directions, width)
+    mean_variances: Floats
+    clusters: Floats  # (clusters, width), of unit length
+    weights: Floats  # of the three distances
+    # The greatest familiar distance at some lengths: a short prompt's states are noisier.
     log_lengths: Floats
     limits: Floats
 
-    def distance(self, states: Floats) -> Floats:
-        """The log of the squared Mahalanobis distance."""
+    def distances(self, states: Floats) -> Floats:
         scaled = (states[:, -1].reshape(len(states), -1) - self.centre) / self.spread
-        along = np.einsum("nf,df->nd", scaled, self.directions) ** 2
-        off = np.maximum((scaled**2).sum(axis=1) - along.sum(axis=1), 0)
-        distance: Floats = np.log1p((np.column_stack([along, off]) / self.variances).sum(axis=1))
-        return distance
+        mean = scaled[:, : states.shape[-1]]
+        nearness = np.einsum("nw,cw->nc", unit_rows(mean), self.clusters).max(axis=1)
+        overall = _log_mahalanobis(scaled, self.directions, self.variances)
+        return np.column_stack(
+            [overall, _log_mahalanobis(mean, self.mean_directions, self.mean_variances), -nearness]
+        )
 
-    def admits(self, distance: Floats, log_lengths: Floats) -> Bools:
-        return distance <= np.interp(log_lengths, self.log_lengths, self.limits)
+    def admits(self, distances: Floats, log_lengths: Floats) -> Bools:
+        admitted: Bools = distances @ self.weights <= np.interp(log_lengths, self.log_lengths, self.limits)
+        return admitted
+
+
+def unit_rows(rows: Floats) -> Floats:
+    units: Floats = rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
+    return units
+
+
+def _log_mahalanobis(rows: Floats, directions: Floats, variances: Floats) -> Floats:
+    along = np.einsum("nf,df->nd", rows, directions) ** 2
+    off = np.maximum((rows**2).sum(axis=1) - along.sum(axis=1), 0)
+    distance: Floats = np.log1p((np.column_stack([along, off]) / variances).sum(axis=1))
+    return distance

@@ -25,7 +25,9 @@ def check_writable(folder: Path) -> None:
     """Fail before training, not after it."""
     nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise ProbeError(f"cannot write the probe to {folder}: {nearest} is not a folder that you may write to")
+        raise ProbeError(
+            f"cannot write the probe to {folder}: {nearest} is not a folder that you may write to"
+        )
 
 
 def save_probe(probe: Probe, folder: Path) -> None:

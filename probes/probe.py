@@ -106,5 +106,5 @@ class Probe:
         ceilings = np.array([head.max_output_tokens for head in self.card.heads])
         p_success, output_tokens = read_outputs(self.linear(states, texts), ceilings)
         log_lengths = np.array([log_length(text) for text in texts])
-        familiar = self.familiarity.admits(self.familiarity.distance(states), log_lengths)
+        familiar = self.familiarity.admits(self.familiarity.distances(states), log_lengths)
         return Prediction(p_success, output_tokens, familiar)

@@ -52,13 +52,18 @@ class UtilityPolicy:
     # A request that would cost more than this at the reference is weighed as if it cost this. Without a
     # cap, any long enough request goes cheap however hard it is.
     cost_cap_usd: float = np.inf
+    risk_weight: float = 0  # utility lost for each chance of faring otherwise than the reference would
 
     def weighed_cost_usd(self, forecast: Forecast) -> Floats:
         excess = forecast.cost_usd[:, [forecast.reference]] / self.cost_cap_usd
-        return forecast.cost_usd / np.maximum(excess, 1)
+        weighed: Floats = forecast.cost_usd / np.maximum(excess, 1)
+        return weighed
 
     def utility(self, forecast: Forecast) -> Floats:
-        return forecast.p_success - self.cost_weight * self.weighed_cost_usd(forecast)
+        p_success, p_reference = forecast.p_success, forecast.p_success[:, [forecast.reference]]
+        risk = p_success * (1 - p_reference) + p_reference * (1 - p_success)
+        risk[:, forecast.reference] = 0
+        return p_success - self.cost_weight * self.weighed_cost_usd(forecast) - self.risk_weight * risk
 
     def choose(self, forecast: Forecast) -> Ints:
         return _best(self.utility(forecast), forecast.eligible)

@@ -1,6 +1,6 @@
 """Turn what the user can afford, in quality or in dollars, into a cost weight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from proberoute.router.policies import Forecast, Policy, ReferencePolicy, Utilit
 
 _Z = 1.645  # one-sided 95%
 _WEIGHTS = 200
+_PLAIN = UtilityPolicy(0)
 _WORTH_ASKING = 0.05  # more labels are suggested when they would save this much more of the bill
 
 
@@ -38,23 +39,31 @@ def keep_quality(evidence: Evidence, max_loss: float, cost_cap_usd: float) -> Pr
     Weights are tested in rising order, stopping at the first that fails. To end on a bad weight the walk
     must pass the first bad one, which is a single test at 5%, however many weights there are.
     """
-    path = _Path(evidence, cost_cap_usd)
+    # A switch whose outcome is uncertain adds noise to the test, which leaves less room for other switches.
+    # Charging for it also starts the walk at the reference when backends are nearly tied.
+    path = _Path(evidence, UtilityPolicy(0, cost_cap_usd, risk_weight=4 / len(evidence.score) ** 0.5))
 
-    def furthest(prompts: int) -> int:
-        passes = is_within(max_loss, path.loss[1:], path.squared_loss[1:], prompts)
-        passed = int(np.cumprod(passes).sum())
-        return int(path.mean_cost_usd[: passed + 1].argmin())
+    def furthest(loss: Floats, prompts: int) -> int:
+        return path.cheapest_of(is_within(max_loss, loss[1:], path.squared_loss[1:], prompts))
 
-    step, prompts = furthest(path.prompts), path.prompts
+    step, prompts = furthest(path.loss, path.prompts), path.prompts
     for enough in (2 * prompts, 4 * prompts, 10 * prompts, max(20 * prompts, 2000)):
-        if (saving := path.saving(furthest(enough))) >= path.saving(step) + _WORTH_ASKING:
+        if (saving := path.saving(furthest(path.predicted_loss, enough))) >= path.saving(
+            step
+        ) + _WORTH_ASKING:
             return path.promise(step, enough - prompts, saving)
     return path.promise(step)
 
 
+def aim_at_quality(evidence: Evidence, max_loss: float, cost_cap_usd: float) -> Promise:
+    """The same walk on the mean loss alone, for evidence from other models: it can only give an estimate."""
+    path = _Path(evidence, UtilityPolicy(0, cost_cap_usd))
+    return path.promise(path.cheapest_of(path.loss[1:] < max_loss))
+
+
 def keep_budget(evidence: Evidence, max_mean_cost_usd: float) -> Promise:
     """The lowest weight whose mean cost a request is within the budget, at 95% confidence."""
-    path = _Path(evidence, np.inf)
+    path = _Path(evidence, _PLAIN)
     upper = path.mean_cost_usd + _Z * path.cost_spread_usd / np.sqrt(path.prompts)
     # The same walk as for quality, from the other end: from the cheapest weight towards zero.
     passed = int(np.cumprod(upper[:0:-1] <= max_mean_cost_usd).sum())
@@ -80,18 +89,27 @@ def is_within(max_loss: float, loss: Floats, squared_loss: Floats, prompts: int)
 class _Path:
     """What happens on the evidence at the reference alone, and then at each weight in rising order."""
 
-    def __init__(self, evidence: Evidence, cost_cap_usd: float) -> None:
+    def __init__(self, evidence: Evidence, start: UtilityPolicy) -> None:
         forecast = evidence.forecast
         self.prompts = len(evidence.score)
         self.policies: list[Policy] = [ReferencePolicy()]
-        self.policies += [UtilityPolicy(float(w), cost_cap_usd) for w in cost_weights(forecast, cost_cap_usd)]
+        self.policies += [
+            replace(start, cost_weight=weight) for weight in cost_weights(forecast, start).tolist()
+        ]
         rows, moments = np.arange(self.prompts), []
         for policy in self.policies:
             chosen = decide(policy, forecast)
             loss = evidence.score[:, forecast.reference] - evidence.score[rows, chosen]
             cost_usd = evidence.cost_usd[rows, chosen]
-            moments.append((loss.mean(), (loss**2).mean(), cost_usd.mean(), cost_usd.std()))
-        self.loss, self.squared_loss, self.mean_cost_usd, self.cost_spread_usd = np.array(moments).T
+            predicted = forecast.p_success[:, forecast.reference] - forecast.p_success[rows, chosen]
+            moments.append((loss.mean(), (loss**2).mean(), predicted.mean(), cost_usd.mean(), cost_usd.std()))
+        self.loss, self.squared_loss, self.predicted_loss, self.mean_cost_usd, self.cost_spread_usd = (
+            np.transpose(moments)
+        )
+
+    def cheapest_of(self, passes: Bools) -> int:
+        """The cheapest step before the first weight that fails."""
+        return int(self.mean_cost_usd[: np.cumprod(passes).sum() + 1].argmin())
 
     def saving(self, step: int) -> float:
         return float(1 - self.mean_cost_usd[step] / self.mean_cost_usd[0]) if self.mean_cost_usd[0] else 0
@@ -101,14 +119,14 @@ class _Path:
         return Promise(self.policies[step], self.prompts, *measured, more_prompts, saving_with_more)
 
 
-def cost_weights(forecast: Forecast, cost_cap_usd: float = np.inf) -> Floats:
+def cost_weights(forecast: Forecast, start: UtilityPolicy = _PLAIN) -> Floats:
     """Rising weights from zero, spread evenly over those at which some prompt's choice would change."""
-    cost_usd = UtilityPolicy(0, cost_cap_usd).weighed_cost_usd(forecast)
-    rows, chosen = np.arange(len(cost_usd)), forecast.p_success.argmax(axis=1)
+    merit, cost_usd = start.utility(forecast), start.weighed_cost_usd(forecast)
+    rows, chosen = np.arange(len(cost_usd)), merit.argmax(axis=1)
     changes = []
     for _ in range(cost_usd.shape[1] - 1):
         saved = cost_usd[rows, chosen, None] - cost_usd
-        given_up = forecast.p_success[rows, chosen, None] - forecast.p_success
+        given_up = merit[rows, chosen, None] - merit
         break_even = np.divide(given_up, saved, out=np.full_like(saved, np.inf), where=saved > 0)
         changes.append(break_even.min(axis=1))
         chosen = np.where(np.isfinite(changes[-1]), break_even.argmin(axis=1), chosen)

@@ -24,7 +24,7 @@ from proberoute.router.policies import (
     decide,
 )
 from proberoute.router.prices import Price
-from proberoute.router.promise import Evidence, Promise, keep_budget, keep_quality
+from proberoute.router.promise import Evidence, Promise, aim_at_quality, keep_budget, keep_quality
 from proberoute.router.summary import summarise
 
 
@@ -57,7 +57,7 @@ class Router:
         self.mean_output_tokens = np.array(
             [probe.card.heads[head].mean_output_tokens for head in self._heads]
         )
-        most_accurate = int(np.lexsort((rates, self.accuracy))[-1])
+        most_accurate = max(range(len(offers)), key=lambda at: (self.accuracy[at], rates[at]))
         self.reference = self.names.index(reference) if reference else most_accurate
         self.promise: Promise | None = None
         self._asked = policy or PolicyConfig()
@@ -156,15 +156,15 @@ class Router:
             return self.promise.policy
         # The promise was not tested on dearer requests than these, so they get no extra push to go cheap.
         # The starter probe knows nothing of the user's request sizes, so there size gives no push at all.
-        quantile = 0 if self.probe.card.stands_for_any_pair else 0.95
+        solve, quantile = (aim_at_quality, 0) if self.probe.card.stands_for_any_pair else (keep_quality, 0.95)
         cap_usd = float(np.quantile(evidence.forecast.cost_usd[:, self.reference], quantile))
-        self.promise = keep_quality(evidence, asked.loss_limit, cap_usd or np.inf)
+        self.promise = solve(evidence, asked.loss_limit, cap_usd or np.inf)
         return self.promise.policy
 
     def _evidence(self) -> Evidence:
         held_out = self.probe.held_out
-        rows = np.isfinite(held_out.score[:, self._heads]).all(axis=1)
-        if not rows.any():
+        rows = np.flatnonzero(np.isfinite(held_out.score[:, self._heads]).all(axis=1))
+        if not len(rows):
             raise ConfigError(
                 f"no prompt in the probe's training data has a score for all of {', '.join(self.names)}, so "
                 "no promise can be checked; train on such prompts, or set `policy: {cost_weight: ...}`"

@@ -6,7 +6,7 @@ The folder holds a RESULTS table for each set below. docs/starter-probe.md says 
 import itertools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -71,40 +71,48 @@ SOURCES = [
         "HumanEval+ and MBPP+ results: crux-eval/eval-arena (MIT)",
     ),
 ]
-MAX_PROMPTS_A_SET = 3000  # so that multiple-choice exams do not drown the rest
+MAX_PROMPTS_A_SET = 8000  # so that multiple-choice exams do not drown the rest
+# How far a set's small models trail its large ones says more about that pair than about its prompts.
+# So the heads learn from cheap scores shifted to one common gap; the loss is estimated on the real ones.
+COMMON_GAP = 0.13
 WRITTEN_SCORES = {"easy": (0.97, 0.98), "hard": (0.35, 0.75)}
 WRITTEN_A_LINE = 16
 
 
-def build_starter(data: Path, may_use: Callable[[Ints], Bools] = np.isfinite) -> Probe:
+def build_starter(
+    data: Path, sources: Sequence[Source] = SOURCES, may_use: Callable[[Ints], Bools] = np.isfinite
+) -> Probe:
     """`may_use` picks prompts by their hashes, so that a benchmark can keep some back."""
-    measured = [_pair_scores(read_results(data / f"{source.name}.parquet"), source) for source in SOURCES]
+    measured = [_pair_scores(read_results(data / f"{source.name}.parquet"), source) for source in sources]
     written = _written_scores()
     labels: dict[int, tuple[str, list[Floats]]] = {}
     for texts, scores in [*measured, written]:
+        shift = 0 if texts is written[0] else np.diff(scores).mean() - COMMON_GAP
+        real_and_shifted = np.stack([scores, scores + np.array([shift, 0])], axis=1)
         hashes = prompt_hashes(texts)
         for row in np.flatnonzero(may_use(hashes))[:MAX_PROMPTS_A_SET]:
-            labels.setdefault(hashes[row], (texts[row], []))[1].append(scores[row])
+            labels.setdefault(hashes[row], (texts[row], []))[1].append(real_and_shifted[row])
     hashes = np.sort(list(labels))
     texts = [labels[key][0] for key in hashes]
+    score = np.array([np.mean(labels[key][1], axis=0) for key in hashes])
     unknown = np.full((len(texts), 2), np.nan)  # one model's answer lengths say little of another's
     examples = Examples(
         models=("cheap", "strong"),
         hashes=hashes,
         texts=texts,
         input_tokens=np.array([4 + len(text.encode()) // 4 for text in texts], float),
-        score=np.array([np.mean(labels[key][1], axis=0) for key in hashes]),
+        score=score[:, 1],
         billed_input_tokens=unknown,
         billed_output_tokens=unknown,
         is_binary=False,
     )
     probe = train_probe(examples, Encoder(pin_encoder()))
     is_written = np.isin(hashes, prompt_hashes(written[0]))
-    credits = (*(source.credit for source in SOURCES), "Everyday prompts: model-labelled for this project")
+    credits = (*(source.credit for source in sources), "Everyday prompts: model-labelled for this project")
     return replace(
         probe,
         card=probe.card.model_copy(update={"stands_for_any_pair": True, "credits": credits}),
-        held_out=replace(probe.held_out, score=np.where(is_written[:, None], np.nan, examples.score)),
+        held_out=replace(probe.held_out, score=np.where(is_written[:, None], np.nan, score[:, 0])),
     )
 
 
@@ -122,7 +130,7 @@ def _written_scores() -> tuple[list[str], Floats]:
         if line.startswith("["):
             score = WRITTEN_SCORES[line.strip("[]")]
         elif line and not line.startswith("#"):
-            choices = itertools.product(*(part.split("|") for part in re.split(r"[{}]", line)))
+            choices = itertools.product(*(part.split("|") for part in re.split("<<|>>", line)))
             picked = random.permutation(["".join(choice) for choice in choices])[:WRITTEN_A_LINE].tolist()
             texts += picked
             scores += [score] * len(picked)

@@ -1,42 +1,60 @@
 """Learn what the training prompts look like, and how far from them a new one may be."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
 from proberoute.lab.fitting.regression import standardise
-from proberoute.probes.familiarity import Familiarity
+from proberoute.probes.familiarity import Familiarity, unit_rows
 from proberoute.probes.prediction import Bools, Floats, Ints
 
 _FAMILIAR_SHARE = 0.975
-_DIRECTIONS = 64
-_MAX_PROMPTS = 4000  # enough to find that many directions
+_DIRECTIONS, _MEAN_DIRECTIONS, _CLUSTERS = 64, 256, 128
+_MAX_PROMPTS = 5000  # enough to find that many
 _CHUNK = 4096
 
 
 def fit_familiarity(states: Floats, log_lengths: Floats, folds: Ints) -> tuple[Familiarity, Bools]:
     """The detector, and each prompt's verdict from one that did not see it."""
-    distances = np.empty(len(states))
+    distances = np.empty((len(states), 3))
     for fold in np.unique(folds):
         seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        detector = _gaussian(states[np.random.default_rng(0).permutation(seen)[:_MAX_PROMPTS], -1])
+        detector = _describe(states[seen[:_MAX_PROMPTS], -1])
         for rows in np.array_split(unseen, 1 + len(unseen) // _CHUNK):
-            distances[rows] = detector.distance(states[rows])
+            distances[rows] = detector.distances(states[rows])
+
+    # Noise in a mean falls with the square root of the length.
+    knots = np.linspace(*np.quantile(log_lengths, [0.002, 0.9]), 16)
+    noise = np.interp(log_lengths, knots, np.exp(-knots / 2))
+    noise_offsets = noise - noise.mean()
+    slopes = noise_offsets @ distances / (noise_offsets @ noise_offsets + 1e-6)
+    excess = distances - np.outer(noise, slopes)
+    weights = 1 / (excess.std(axis=0) + 1e-3)
+    limit = np.quantile(excess @ weights, _FAMILIAR_SHARE, method="higher") + 1e-3
+    limits = limit + slopes @ weights * np.exp(-knots / 2)
     # The last fold's detector is kept: one fitted to all prompts would measure on another scale.
-    ends = np.quantile(log_lengths, [0.01, 0.99])
-    lengths = np.clip(log_lengths, *ends)
-    slope = np.cov(lengths, distances)[0, 1] / (lengths.var(ddof=1) + 1e-3)
-    limit = np.quantile(distances - slope * lengths, _FAMILIAR_SHARE, method="higher")
-    detector = replace(detector, log_lengths=ends, limits=limit + slope * ends + 1e-4)
+    detector = replace(detector, weights=weights, log_lengths=knots, limits=limits)
     return detector, detector.admits(distances, log_lengths)
 
 
-def _gaussian(states: Floats) -> Familiarity:
+def _describe(states: Floats) -> Familiarity:
     features, centre, spread = standardise(states)
+    mean = features[:, : states.shape[-1]]
+    search = KMeans(min(_CLUSTERS, len(mean) // 10), init="random", n_init=1, max_iter=6, random_state=0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer kinds than clusters
+        clusters = unit_rows(search.fit(unit_rows(mean)).cluster_centers_)
+    unset = np.zeros(0)
+    gaussians = (*_gaussian(features, _DIRECTIONS), *_gaussian(mean, _MEAN_DIRECTIONS))
+    return Familiarity(centre, spread, *gaussians, clusters, unset, unset, unset)
+
+
+def _gaussian(features: Floats, most_directions: int) -> tuple[Floats, Floats]:
     prompts, width = features.shape
-    count = min(_DIRECTIONS, prompts // 4, width // 2)
+    count = min(most_directions, prompts // 4, width // 2)
     _, singular, directions = randomized_svd(features, count, n_iter=3, random_state=0)
     rest = ((features**2).sum() - (singular**2).sum()) / (width - count)
-    variances = np.maximum(np.append(singular**2, rest) / prompts, 1e-9)
-    return Familiarity(centre, spread, directions, variances, np.zeros(2), np.zeros(2))
+    return directions, np.maximum(np.append(singular**2, rest) / prompts, 1e-9)

@@ -1,0 +1,95 @@
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+from tests.probes.planted import EASY, HARD, TRAINING_EASY, TRAINING_HARD
+
+
+def proberoute(*arguments, folder):
+    command = [sys.executable, "-m", "proberoute", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A folder with a probe from a table that has no token columns, and the config that `train` printed."""
+    folder = tmp_path_factory.mktemp("trained")
+    rows = [
+        {"id": text, "prompt": text, "model": model, "score": int(model == "[big]" or text in TRAINING_EASY)}
+        for text in dict.fromkeys([*TRAINING_EASY, *TRAINING_HARD])
+        for model in ("small", "[big]", "unwanted")
+    ]
+    pl.DataFrame(rows).write_csv(folder / "results.csv")
+    (folder / "prices.json").write_text(
+        '{"small": {"input": 1, "output": 1}, "[big]": {"input": 9, "output": 9}}'
+    )
+    arguments = ["results.csv", "--out", "probe", "--prices", "prices.json", "--models", "small, [big]"]
+    run = proberoute("train", *arguments, "--depth", "2", folder=folder)
+    assert run.returncode == 0, run.stderr
+    (folder / "router.yaml").write_text(run.stdout[run.stdout.index("\nprobe: ") :])
+    return folder, " ".join(run.stdout.split())
+
+
+def test_train_reports_the_promise_and_a_model_that_is_always_right(trained):
+    assert "[big] is always right" in trained[1]
+    assert "at most 1 point of accuracy lost against [big]" in trained[1]
+
+
+def test_route_explains_a_decision_with_the_config_that_train_printed(trained):
+    easy, hard = (
+        proberoute("route", text, "--config", "router.yaml", folder=trained[0]) for text in (EASY[0], HARD[0])
+    )
+    assert "Backend: small (routed" in easy.stdout
+    assert "Expected saving: 89%" in easy.stdout
+    assert "Backend: [big] (routed" in hard.stdout
+
+
+def test_route_needs_no_config(tmp_path):
+    assert (
+        "Backend: cheap (routed"
+        in proberoute("route", "What is the capital of France?", folder=tmp_path).stdout
+    )
+
+
+def test_predict_writes_a_row_for_each_prompt_and_model(trained):
+    folder = trained[0]
+    pl.DataFrame({"id": ["e", "h"], "prompt": [EASY[0], HARD[0]]}).write_ndjson(folder / "new.jsonl")
+    assert (
+        proberoute("predict", "new.jsonl", "--probe", "probe", "--out", "p.csv", folder=folder).returncode
+        == 0
+    )
+    table = pl.read_csv(folder / "p.csv")
+    assert table.columns[:4] == ["id", "model", "p_success", "output_tokens"]
+    assert table.select("id", "model", pl.col("p_success").round()).rows() == [
+        ("e", "small", 1),
+        ("e", "[big]", 1),
+        ("h", "small", 0),
+        ("h", "[big]", 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train missing.csv --out p", "missing.csv"),
+        ("train results.csv --out p --models nobody", "no results for nobody"),
+        ("train results.csv --out p --encoder ./nowhere", "./nowhere does not exist"),
+        ("train results.csv --out results.csv", "cannot write the probe"),
+        ("predict results.csv --probe nowhere --out p.csv", "no probe in nowhere"),
+        ("route hello --config missing.yaml", "missing.yaml"),
+    ],
+)
+def test_bad_input_gets_one_message(trained, arguments, message):
+    run = proberoute(*arguments.split(), folder=trained[0])
+    assert run.returncode == 1
+    assert run.stderr.startswith("error: ")
+    assert message in run.stderr
+
+
+def test_help_loads_no_heavy_library():
+    code = (
+        "import sys, proberoute.cli.app; print({'numpy', 'pydantic', 'polars', 'httpx'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,64 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from benchmarks.promise_simulation import WORLDS, draw, simulate
+from proberoute.probes.errors import ConfigError
+from proberoute.router.policies import ReferencePolicy, decide
+from proberoute.router.promise import is_within, keep_budget, keep_quality
+
+
+def evidence(prompts, world="good predictions", seed=0):
+    return draw(WORLDS[world], prompts, np.random.default_rng(seed))[0]
+
+
+@pytest.mark.parametrize("prompts", [30, 100, 300, 1000, 10_000])
+@pytest.mark.parametrize("limit", [0.005, 0.01, 0.05])
+@pytest.mark.parametrize("gain_rate", [0, 0.01, 0.1])
+def test_a_loss_at_the_limit_passes_at_most_one_time_in_twenty(prompts, limit, gain_rate):
+    """Exactly, by summing over every count of prompts lost and gained."""
+    lost, gained = np.ogrid[: prompts // 5 + 20, : prompts // 5 + 20]
+    loss_rate = gain_rate + limit
+    others = np.maximum(prompts - lost, 0)
+    chances = binom.pmf(lost, prompts, loss_rate) * binom.pmf(gained, others, gain_rate / (1 - loss_rate))
+    passes = is_within(limit, (lost - gained) / prompts, (lost + gained) / prompts, prompts)
+    assert chances.sum() == pytest.approx(1)
+    assert chances[passes].sum() <= 0.05
+
+
+@pytest.mark.parametrize("world", ["good predictions", "predictions that flatter the cheap backend"])
+def test_the_promise_holds_and_still_saves(world):
+    broken, saving = simulate(WORLDS[world], prompts=1000, runs=80, max_loss=0.03)
+    assert broken <= binom.ppf(0.99, 80, 0.05)
+    assert saving > 0.15
+
+
+def test_too_little_data_saves_nothing_and_asks_for_more():
+    promise = keep_quality(evidence(100), 0.01, np.inf)
+    assert promise.policy == ReferencePolicy()
+    assert promise.more_prompts >= 200
+    assert promise.saving_with_more > 0.05
+
+
+def test_a_looser_limit_saves_more():
+    savings = [keep_quality(evidence(3000), limit, np.inf).saving for limit in (0, 0.01, 0.05, 1)]
+    assert savings == sorted(set(savings))
+    assert savings[-1] == pytest.approx(0.9)
+
+
+def test_unfamiliar_prompts_count_as_sent_to_the_reference():
+    given = evidence(3000)
+    half = replace(given, forecast=replace(given.forecast, familiar=np.arange(3000) % 2 == 0))
+    assert keep_quality(half, 1, np.inf).saving == pytest.approx(0.45, abs=0.02)
+
+
+def test_a_budget_is_kept_on_new_prompts_and_mostly_spent():
+    policy, new = keep_budget(evidence(3000), 0.005).policy, evidence(50_000, seed=1)
+    assert 0.0045 < new.cost_usd[np.arange(50_000), decide(policy, new.forecast)].mean() <= 0.005
+
+
+def test_a_budget_below_the_cheapest_backend_is_an_error():
+    with pytest.raises(ConfigError, match="cheapest routing"):
+        keep_budget(evidence(500), 0.0001)
