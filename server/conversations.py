@@ -4,6 +4,7 @@ Both tables hold digests, are bounded by size and age, and keep each client key'
 """
 
 import hashlib
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +16,7 @@ from proberoute.backends.usage import Usage
 from proberoute.probes.conversation import message_text, person_text
 from proberoute.server.call import Call, parts_of
 
-ORIGIN_ENTRIES, ORIGIN_AGE_S = 50_000, 30 * 24 * 3600  # providers store a response for 30 days
+ORIGIN_ENTRIES, ORIGIN_AGE_S = 40_000, 30 * 24 * 3600  # providers store a response for 30 days
 WARM_ENTRIES, WARM_AGE_S = 10_000, 300  # and a prompt for about five minutes
 SMALLEST_CACHED_PROMPT = 1024
 _TURNS_SEARCHED = 20
@@ -27,9 +28,28 @@ class WarmPrompt:
     tokens: int
 
 
+class _Origins:
+    """Two generations, of which the older is dropped whole: a quarter of the memory of a TTLCache."""
+
+    def __init__(self) -> None:
+        self._young: dict[int, str] = {}
+        self._old: dict[int, str] = {}
+        self._born = time.monotonic()
+
+    def __setitem__(self, key: int, backend: str) -> None:
+        if len(self._young) >= ORIGIN_ENTRIES or time.monotonic() - self._born > ORIGIN_AGE_S:
+            self._old, self._young, self._born = self._young, {}, time.monotonic()
+        self._young[key] = backend
+
+    def get(self, key: int) -> str | None:
+        if backend := self._young.get(key) or self._old.get(key):
+            self[key] = backend  # a conversation in use stays
+        return backend
+
+
 class Conversations:
     def __init__(self) -> None:
-        self._origins: TTLCache[bytes, str] = TTLCache(ORIGIN_ENTRIES, ORIGIN_AGE_S)
+        self._origins = _Origins()
         self._warm: TTLCache[int, WarmPrompt] = TTLCache(WARM_ENTRIES, WARM_AGE_S)
 
     def remember_state(self, client: str, states: Iterable[State], backend: str, asked: str = "") -> None:
@@ -85,9 +105,9 @@ def answered_call(call: Call) -> State | None:
     return None
 
 
-def _key(client: str, state: State, asked: str = "") -> bytes:
+def _key(client: str, state: State, asked: str = "") -> int:
     text = "\0".join((client, *state, asked[-2000:]))
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=11).digest())
 
 
 def _prefix_keys(call: Call) -> list[int]:

@@ -132,10 +132,10 @@ def test_one_clients_state_is_not_anothers(start):
 def test_the_oldest_state_is_forgotten(start, monkeypatch):
     monkeypatch.setattr(conversations, "ORIGIN_ENTRIES", 4)
     rig = start()
-    for number in range(5):
+    for number in range(10):
         rig.cheap.will(answer(replies.response(response_id=f"resp_{number}")))
         rig.ask(path="/responses")
-    assert [rig.get(f"/v1/responses/resp_{number}").status_code for number in (0, 4)] == [404, 200]
+    assert [rig.get(f"/v1/responses/resp_{number}").status_code for number in (0, 9)] == [404, 200]
 
 
 def test_yes_inherits_the_difficulty_of_what_it_approves(rig):
