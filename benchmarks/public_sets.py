@@ -61,7 +61,7 @@ def default_encoder() -> Encoder:
 
 
 def train(results: Results, starter: Probe | None = None) -> Probe:
-    """As `proberoute train` does by default. It never builds on the shipped starter for sets that that has seen."""
+    """As `proberoute train` does by default on these sets, which the shipped starter has seen."""
     return train_probe(training_examples(results), default_encoder(), starter)
 
 

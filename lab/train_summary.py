@@ -34,7 +34,8 @@ def print_summary(probe: Probe, folder: Path, given_prices: Mapping[str, Price])
     table = Table(Column("model", overflow="fold"), *figures, box=box.SIMPLE)
     for at, head in enumerate(probe.card.heads):
         auroc = mean_auroc(held_out.score[:, [at]], held_out.p_success[:, [at]])
-        table.add_row(head.name, f"{head.labels:,}", f"{head.accuracy:.1%}", f"{auroc:.3f}" if auroc else "-")
+        ranked = f"{auroc.value:.3f} ({auroc.low:.2f} to {auroc.high:.2f})" if auroc else "-"
+        table.add_row(head.name, f"{head.labels:,}", f"{head.accuracy:.1%}", ranked)
     console.print(table)
     prices = {name: given_prices.get(name) or list_price(name, None) for name in probe.heads}
     for note in _notes(probe, prices):

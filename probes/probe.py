@@ -39,6 +39,7 @@ class SweepCell(_Record):
     penalty: float
     r_squared: float
     auroc: float | None  # None: no model was both right and wrong
+    auroc_interval: tuple[float, float] | None = None
 
 
 class ProbeCard(_Record):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
+from proberoute.lab.evaluation.bootstrap import Bootstrap, Figure, figure
+from proberoute.lab.evaluation.metrics import aurocs, mean_over_models
 from proberoute.lab.fitting.regression import centred, leave_one_out, standardise
 from proberoute.probes.encoder import POOLINGS
 from proberoute.probes.prediction import Floats
@@ -32,12 +33,14 @@ def try_layer(layer: int, states: Floats, score: Floats, log_tokens: Floats) -> 
         squared = (predictions - centred(targets)) ** 2 * np.isfinite(targets)
         errors, length_errors = (half.sum(axis=2) for half in np.split(squared, 2, axis=2))
         best = errors.sum(axis=1).argmin()
+        auroc = mean_auroc(score, predictions[best, :, : score.shape[1]])
         cell = SweepCell(
             layer=layer,
             pooling=pooling,
             penalty=PENALTIES[best],
             r_squared=round(float(1 - errors[best].sum() / max((centred(score) ** 2).sum(), 1e-9)), 4),
-            auroc=mean_auroc(score, predictions[best, :, : score.shape[1]]),
+            auroc=round(auroc.value, 4) if auroc else None,
+            auroc_interval=(round(auroc.low, 4), round(auroc.high, 4)) if auroc else None,
         )
         trials.append(Trial(cell, errors[best], PENALTIES[length_errors.sum(axis=1).argmin()]))
     return trials
@@ -50,11 +53,7 @@ def first_within_noise(trials: Sequence[Trial]) -> Trial:
     return next(trial for trial, gap in gaps if gap.mean() <= gap.std() / np.sqrt(len(gap)))
 
 
-def mean_auroc(score: Floats, predictions: Floats) -> float | None:
-    """Over the models that are both right and wrong. A score of 0.5 or more is right."""
-    aurocs = []
-    for scores, predicted in zip(score.T, predictions.T, strict=True):
-        labelled = np.isfinite(scores)
-        if len(np.unique(right := scores[labelled] >= 0.5)) == 2:
-            aurocs.append(roc_auc_score(right, predicted[labelled]))
-    return round(float(np.mean(aurocs)), 4) if aurocs else None
+def mean_auroc(score: Floats, predictions: Floats) -> Figure | None:
+    """Over the models that are both right and wrong."""
+    bootstrap = Bootstrap.over(np.arange(len(score)), draws=100)
+    return figure(mean_over_models(aurocs(predictions, score, bootstrap)))

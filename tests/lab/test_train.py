@@ -90,7 +90,7 @@ def test_held_out_predictions_find_nothing_in_random_labels(encoder):
     score = np.random.default_rng(1).random((len(TEXTS), 3)) < 0.5
     examples = replace(examples_of("abc", TEXTS, score, np.ones(score.shape)), is_binary=False)
     probe = train_probe(examples, encoder)
-    assert mean_auroc(examples.score, probe.held_out.p_success) < 0.55
+    assert mean_auroc(examples.score, probe.held_out.p_success).value < 0.55
     assert probe.held_out.p_success.std() < 0.06
 
 
