@@ -3,7 +3,7 @@
 Each gives a column for every model of `training`, and a training prompt gets its out-of-fold prediction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -38,25 +38,32 @@ def tfidf_prediction(training: Examples, texts: Sequence[str]) -> Prediction:
     features = sparse.csr_array(rarity.fit_transform(_word_counts(training.texts)))
     targets = np.hstack([training.score, training.log_tokens])
     fit = cross_fit(features, targets, training.folds, partial(sparse_ridge, penalty=_PENALTY))
-    return _predict(training, fit.held_out, fit.weights, texts, rarity.transform(_word_counts(texts)))
+    return _predict(
+        training, fit.held_out, fit.weights, texts, lambda new: rarity.transform(_word_counts(new))
+    )
 
 
 def length_prediction(training: Examples, texts: Sequence[str]) -> Prediction:
     """From the prompt's length alone."""
     weights = np.ones((1, 2 * len(training.models)))
-    return _predict(training, _log_lengths(training.texts) @ weights, weights, texts, _log_lengths(texts))
+    return _predict(training, _log_lengths(training.texts) @ weights, weights, texts, _log_lengths)
 
 
 def _predict(
-    training: Examples, held_out: Floats, weights: Floats, texts: Sequence[str], features: Floats
+    training: Examples,
+    held_out: Floats,
+    weights: Floats,
+    texts: Sequence[str],
+    features: Callable[[Sequence[str]], Floats],
 ) -> Prediction:
     nothing = np.zeros(weights.shape[1])
     view = View(Linear(states=nothing, ngrams=weights, length=nothing, bias=nothing), held_out)
     heads = calibrate([view], training.score, training.lengths, training.folds)
-    outputs = features @ heads.linear.ngrams + heads.linear.bias
     hashes = prompt_hashes(texts)
-    seen = np.isin(hashes, training.hashes)
-    outputs[seen] = heads.held_out[np.searchsorted(training.hashes, hashes[seen])]
+    rows = np.searchsorted(training.hashes, hashes).clip(max=len(training.hashes) - 1)
+    outputs = heads.held_out[rows]
+    if new := np.flatnonzero(training.hashes[rows] != hashes).tolist():
+        outputs[new] = features([texts[row] for row in new]) @ heads.linear.ngrams + heads.linear.bias
     return Prediction(*read_outputs(outputs, np.nanmax(training.lengths, axis=0)), np.ones(len(texts), bool))
 
 

@@ -32,8 +32,11 @@ class Frontier:
 
     def hindsight_saving(self, max_loss: float) -> Draws:
         """The most that any point saves within `max_loss`. Each draw picks its own point, labels in hand."""
-        saving: Draws = np.where(self.loss <= max_loss + 1e-9, self.saving, 0).max(axis=1)
-        return saving
+        loss, saving = self.loss, self.saving
+        # A dial that starts past the limit can still be used on a share of the prompts.
+        diluted = saving[:, 1] * max_loss / np.maximum(loss[:, 1], max_loss + 1e-12)
+        best: Draws = np.maximum(np.where(loss <= max_loss + 1e-9, saving, 0).max(axis=1), diluted)
+        return best
 
     def accuracy_at(self, cost_usd: Draws) -> Draws:
         """The accuracy that a bill buys, mixing the two points on either side of it."""

@@ -130,9 +130,11 @@ def _notes(lineup: Lineup, table: Results, left_out: Sequence[str]) -> Iterator[
         yield f"With only {complete} prompts, the intervals are too narrow to trust."
     if left_out:
         yield f"Left out, for want of a head or of scores: {', '.join(left_out)}."
+    if probe.card.stands_for_any_pair:
+        yield "The starter probe only aims at the limit. For a promise, run `proberoute train` on this table."
     if not lineup.baselines:
         yield f"No TF-IDF or length router: they need {MIN_PROMPTS} varied scores a model to learn from."
-    elif lineup.baseline_prompts < 0.9 * len(probe.held_out.hashes):
+    elif lineup.baseline_prompts < 0.9 * len(probe.held_out.hashes) and not probe.card.stands_for_any_pair:
         yield (
             f"TF-IDF and length learned from {lineup.baseline_prompts:,} prompts and the probe from "
             f"{len(probe.held_out.hashes):,}. For a fair match, add its training rows to the table."

@@ -47,6 +47,12 @@ def judge(
     ]
     if limit < promise.loss.value and promise.loss.low <= limit:
         details.append("That loss is over the limit, though by no more than chance could explain.")
+    best = min(backends, key=lambda backend: backend.alone.loss.value)
+    if best.alone.loss.high < 0:
+        details.append(
+            f"On these prompts {best.name} is {ranged(negated(best.alone.loss), points, ' points')} more "
+            "accurate than the reference. If that is the accuracy you want, name it with --reference."
+        )
     if contenders and not single:
         details.append(
             f"One cheaper model may do: {contenders[0].name} alone {_result(contenders[0].alone)}. "
@@ -57,7 +63,8 @@ def judge(
             f"{ranged(unfamiliar, percent)} of these prompts are unlike those the probe learned from, "
             f"so they go to {reference.name}. Train on prompts like these."
         )
-    details += _comparisons(lineup, promise, rivals)
+    if by_saving[0].alone.saving.value > 0:
+        details += _comparisons(lineup, promise, rivals)
 
     if single:
         details.insert(0, f"{single.name} alone {_result(single.alone)}.")
@@ -65,6 +72,7 @@ def judge(
             "use_one_model", single.name, f"One cheaper model would do: use {single.name}.", details
         )
     if promise.loss.low > limit:
+        details.insert(1, "The promise holds for traffic like the training table. Train again on this one.")
         headline = f"Do not route with this probe: it loses more than the {allowed} allowed."
         return Verdict("over_the_limit", reference.name, headline, details)
     if promise.saving.value >= _WORTHWHILE and promise.saving.low > 0:

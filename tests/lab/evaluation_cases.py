@@ -1,7 +1,5 @@
 """Tables whose truth is known, with probes that hold a chosen prediction for each of their prompts."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
@@ -9,6 +7,7 @@ from proberoute.lab.evaluation.evaluation import evaluate_probe
 from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import read_results
 from proberoute.probes.hashing import prompt_hashes
+from proberoute.probes.heads import Linear
 from proberoute.probes.probe import HeldOut, Probe, ProbeCard
 from proberoute.router.prices import Price
 from tests.probes.planted import SPEC
@@ -52,16 +51,11 @@ class Case:
             examples.billed_output_tokens,
         )
         card = ProbeCard(encoder=SPEC, heads=examples.head_cards(), loss="logistic", chosen=(), sweep=())
-        self.probe = Probe(card, None, None, held_out)
-        vars(self.probe)["version"] = "test"
+        self.probe = Probe(card, Linear(*np.zeros((4, 1))), None, held_out)
 
     def read(self, table):
         table.write_parquet(self.path)
         return read_results(self.path)
-
-    def with_held_out(self, **arrays):
-        self.probe = replace(self.probe, held_out=replace(self.probe.held_out, **arrays))
-        vars(self.probe)["version"] = "test"
 
     def evaluate(self, table=None, prices=PRICES, **options):
         return evaluate_probe(

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -52,6 +53,22 @@ def test_it_says_when_the_best_model_is_also_the_cheapest(tmp_path):
     assert found.verdict.headline == "Routing is not worth it here: strong is already the cheapest model."
 
 
+def test_it_says_when_another_model_clearly_beats_the_reference(tmp_path):
+    case = half_easy(tmp_path)
+    assert "strong is 50.0 points" in as_verdict(case.evaluate(reference="cheap"))
+    assert "--reference" not in as_verdict(case.evaluate())
+
+
+def test_the_starter_probe_stands_in_for_any_pair_and_promises_nothing(tmp_path):
+    case = half_easy(tmp_path)
+    card = case.probe.card.model_copy(update={"stands_for_any_pair": True})
+    case.probe = replace(case.probe, card=card)
+    names = {"cheap": "small", "strong": "large"}
+    table = case.table.with_columns(pl.col("model").replace(names))
+    found = case.evaluate(table, {names[name]: price for name, price in PRICES.items()})
+    assert (found.reference, found.promise.saving.value) == ("large", 0.45) and noted(found, "only aims")
+
+
 @pytest.mark.parametrize(("prompts", "is_shown"), [(600, True), (60, False)])
 def test_one_cheaper_model_is_advised_only_once_the_data_show_it(tmp_path, prompts, is_shown):
     scores = dict.fromkeys(PRICES, np.arange(prompts) % 5 > 0)
@@ -84,7 +101,7 @@ def test_no_prompt_is_routed_by_a_weight_that_its_own_label_chose(tmp_path):
 
 def test_unfamiliar_prompts_are_paid_for_and_pointed_out(tmp_path):
     case = half_easy(tmp_path)
-    case.with_held_out(familiar=np.zeros(600, bool))
+    case.probe.held_out.familiar[:] = False
     found = case.evaluate()
     assert (found.promise.saving, found.unfamiliar_share.value) == (NOTHING, 1)
     assert "unlike those the probe learned from" in as_verdict(found)

@@ -95,6 +95,11 @@ def test_a_blind_mix_skips_a_poor_buy_and_never_pays_more_for_less():
     assert [blind.accuracy_at(np.array([bill]))[0] for bill in (3, 8)] == pytest.approx([0.7, 0.9])
 
 
+def test_a_dial_that_starts_past_the_limit_is_mixed_with_the_reference():
+    evidence = evidence_of(np.tile([0.9, 0.8], (10, 1)), np.tile([0.96, 1], (10, 1)), [1, 10])
+    assert frontier.utility_frontier(evidence, over(10)).hindsight_saving(0.01)[0] == pytest.approx(0.9 / 4)
+
+
 def test_unfamiliar_prompts_save_nothing_on_the_probes_frontier():
     evidence = evidence_of(np.ones((100, 2)), np.ones((100, 2)), [1, 10], familiar=np.arange(100) < 50)
     assert frontier.utility_frontier(evidence, over(100)).hindsight_saving(0)[0] == pytest.approx(0.45)
