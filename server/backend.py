@@ -7,6 +7,7 @@ from proberoute.backends.client import BackendClient
 from proberoute.router.config import BackendConfig, Faults
 from proberoute.router.known import MEDIA, known_features
 from proberoute.router.prices import Price, list_price
+from proberoute.router.router import Router
 from proberoute.server.call import Call
 from proberoute.server.errors import HttpError
 
@@ -45,16 +46,13 @@ class Health:
 
 
 class Backend:
-    def __init__(
-        self,
-        config: BackendConfig,
-        faults: Faults,
-        accuracy: float,
-        mean_output_tokens: float,
-        is_reference: bool,
-    ) -> None:
+    def __init__(self, config: BackendConfig, faults: Faults, router: Router) -> None:
         self.config, self.name = config, config.name
-        self.accuracy, self.mean_output_tokens, self.is_reference = accuracy, mean_output_tokens, is_reference
+        index = router.names.index(config.name)
+        self.is_reference = index == router.reference
+        self.accuracy = float(router.accuracy[index])
+        self.mean_output_tokens = float(router.mean_output_tokens[index])
+        self.has_own_head = not router.probe.card.stands_for_any_pair
         self.client = BackendClient(config)
         self.health = Health(faults)
         self.price = config.resolved_price()
@@ -64,7 +62,7 @@ class Backend:
             config.host.stream_usage if config.stream_usage is None else config.stream_usage
         )
         # The reference is where the user's traffic went before, so it is taken to read their media.
-        assumed = known_features(config.model) | (MEDIA if is_reference else frozenset())
+        assumed = known_features(config.model) | (MEDIA if self.is_reference else frozenset())
         self._refused = {feature for feature, accepted in config.accepts.items() if not accepted}
         self._features = (assumed | set(config.accepts)) - self._refused
 

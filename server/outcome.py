@@ -62,16 +62,7 @@ def reference_cost_usd(
     if used is not reference and last.result not in ("ok", "abandoned"):
         return 0  # a failure saves nothing
     if used is not reference and last.result == "ok":
-        predicted = next((one for one in outcome.decision.candidates if one.name == reference.name), None)
-        if predicted:
-            length = predicted.output_tokens
-        else:
-            length = (
-                usage.output_tokens
-                / call.answers
-                * reference.mean_output_tokens
-                / max(used.mean_output_tokens, 1)
-            )
+        length = _reference_length(call, outcome.decision, usage, used, reference)
         usage = replace(
             usage, output_tokens=round(min(length, call.max_output_tokens or length) * call.answers)
         )
@@ -83,3 +74,16 @@ def reference_cost_usd(
             usage, cached_tokens=cached, cache_write_tokens=written, cache_write_1h_tokens=written_1h
         )
     return usage.cost_usd(reference.price)
+
+
+def _reference_length(
+    call: Call, decision: Decision, usage: Usage, used: Backend, reference: Backend
+) -> float:
+    scaled = (
+        usage.output_tokens / call.answers * reference.mean_output_tokens / max(used.mean_output_tokens, 1)
+    )
+    predicted = next(
+        (each.output_tokens for each in decision.candidates if each.name == reference.name), scaled
+    )
+    # The starter probe never saw this model. Its guess must not turn a one-word answer into a large saving.
+    return predicted if reference.has_own_head else min(predicted, scaled)

@@ -25,16 +25,7 @@ class Planner:
     ) -> None:
         self._router, self._scorer, self._conversations = router, scorer, conversations
         self._falls_to_weaker = config.faults.fall_back_to_weaker
-        self.backends = {
-            backend.name: Backend(
-                backend,
-                config.faults,
-                accuracy=float(router.accuracy[index]),
-                mean_output_tokens=float(router.mean_output_tokens[index]),
-                is_reference=index == router.reference,
-            )
-            for index, backend in enumerate(config.backends)
-        }
+        self.backends = {each.name: Backend(each, config.faults, router) for each in config.backends}
         self.reference = self.backends[router.names[router.reference]]
         self.passthrough = self.backends[config.passthrough] if config.passthrough else None
 

@@ -40,8 +40,8 @@ def start(loop, http, probe_folder, predict):
     """Starts a gateway with some settings changed."""
     rigs = []
 
-    def start(predict=predict, **settings):
-        rigs.append(Rig(loop, http, probe_folder, predict, **settings))
+    def start(probe=probe_folder, predict=predict, **settings):
+        rigs.append(Rig(loop, http, probe, predict, **settings))
         return rigs[-1]
 
     yield start

@@ -1,11 +1,13 @@
 """cheap charges $1 in and $2 out a million tokens; strong $10 in, $1 cached and $20 out."""
 
+import numpy as np
 import pytest
 
+from proberoute.probes.prediction import Prediction
 from tests.server import replies
 from tests.server.mock_backend import DIE, HANG, answer, failure, stream
 from tests.server.replies import DONE, PATHS, chunk
-from tests.server.rig import CHAT, EASY, HARD, assistant, closed_port_url, eventually, user
+from tests.server.rig import CHAT, EASY, HARD, assistant, closed_port_url, eventually, route_of, user
 
 CACHED_USAGE = {
     CHAT: {
@@ -69,6 +71,14 @@ def test_the_reference_cost_uses_the_references_own_predicted_length(rig):
     assert micro_usd(rig, "reference_cost_usd_total") == 100 * 10 + length * 20
     assert float(response.headers["x-proberoute-cost-usd"]) == pytest.approx(1500e-6)
     assert float(response.headers["x-proberoute-saving-usd"]) == pytest.approx(rig.metric("net_saving_usd"))
+
+
+def test_the_starter_probes_guess_at_length_does_not_inflate_the_saving(start):
+    guess = Prediction(np.ones((1, 2)), output_tokens=np.full((1, 2), 500.0), familiar=np.array([True]))
+    rig = start(probe=None, predict=lambda texts: guess, policy={"threshold": 0})
+    rig.cheap.will(answer(replies.completion(usage={"prompt_tokens": 100, "completion_tokens": 2})))
+    assert route_of(rig.ask()) == ("cheap", "routed")
+    assert rig.metric("reference_cost_usd_total") * 1e6 < 100 * 10 + 10 * 20
 
 
 def test_the_reference_would_have_kept_to_the_output_budget(rig):
