@@ -6,13 +6,12 @@ python scripts/collect_embedded.py embedded-results.parquet
 import argparse
 from pathlib import Path
 
-from proberoute.backends.embedded import CHEAP_MODEL, NOMINAL_PRICES, STRONG_MODEL
+from proberoute.backends.embedded.config import embedded_config
 from proberoute.backends.embedded.launch import embedded_models
 from proberoute.lab.collect.options import Options
 from proberoute.lab.collect.run import run_collect
 from proberoute.lab.quiz.generate import generate_prompts
 from proberoute.lab.tables import write_table
-from proberoute.router.config import BackendConfig, RouterConfig
 
 MAX_TOKENS = 128  # the few longer answers are mostly loops
 
@@ -27,11 +26,7 @@ def main() -> None:
     prompts = arguments.out.with_suffix(".prompts.parquet")
     write_table(generate_prompts(arguments.prompts, arguments.seed), prompts)
     with embedded_models() as base_url:
-        backends = [
-            BackendConfig(name=name, base_url=base_url, model=model, price=NOMINAL_PRICES[model])
-            for name, model in (("cheap", CHEAP_MODEL), ("strong", STRONG_MODEL))
-        ]
-        run_collect(prompts, RouterConfig(backends=backends), arguments.out, Options(max_tokens=MAX_TOKENS))
+        run_collect(prompts, embedded_config(base_url), arguments.out, Options(max_tokens=MAX_TOKENS))
 
 
 if __name__ == "__main__":
