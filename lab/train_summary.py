@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
 import yaml
 from rich import box
 from rich.console import Console
@@ -41,7 +40,8 @@ def print_summary(probe: Probe, folder: Path, given_prices: Mapping[str, Price])
     for note in _notes(probe, prices):
         console.print(note)
     console.print(
-        "\nSave this as router.yaml, check each base_url, and run `proberoute serve --config router.yaml`:\n"
+        "\nAdd the first line to the config that you collected with, or save all this as router.yaml "
+        "and check each base_url and model. Then run `proberoute serve --config router.yaml`.\n"
     )
     console.print(_config(probe, folder, prices), soft_wrap=True, end="")
 
@@ -69,9 +69,12 @@ def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str]:
 
 
 def _config(probe: Probe, folder: Path, prices: Mapping[str, Price | None]) -> str:
+    best = max(probe.card.heads, key=lambda head: head.accuracy).name
+    # A name pins its backend, so clients that ask for the best model are routed only if it has another.
+    reference = best if "reference" in prices else "reference"
     backends = [
         {
-            "name": name,
+            **({"name": reference, "head": name} if name == best else {"name": name}),
             "base_url": next(
                 (url for start, url in _MAKERS_URLS.items() if name.startswith(start)), _LOCAL_URL
             ),
@@ -83,7 +86,7 @@ def _config(probe: Probe, folder: Path, prices: Mapping[str, Price | None]) -> s
     config = {
         "probe": str(folder.resolve()),
         "backends": backends,
-        "reference": probe.heads[int(np.argmax([head.accuracy for head in probe.card.heads]))],
+        "reference": reference,
         "policy": {"max_quality_loss": DEFAULT_QUALITY_LOSS},
     }
     return yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True, width=1000)

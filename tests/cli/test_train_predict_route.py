@@ -43,7 +43,7 @@ def test_route_explains_a_decision_with_the_config_that_train_printed(trained):
     )
     assert "Backend: small (routed" in easy.stdout
     assert "Expected saving: 89%" in easy.stdout
-    assert "Backend: [big] (routed" in hard.stdout
+    assert "Backend: reference (routed" in hard.stdout
 
 
 def test_route_needs_no_config(tmp_path):
