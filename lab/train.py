@@ -70,7 +70,8 @@ def train_probe(examples: Examples, encoder: Encoder, starter: Probe | None = No
         examples.billed_input_tokens,
         examples.billed_output_tokens,
     )
-    return Probe(card, heads.linear, familiarity, held_out)
+    fingerprint = encoder.known_states()[[encoder.spec.layers.index(layer) for layer in layers]]
+    return Probe(card, heads.linear, familiarity, held_out, fingerprint, encoder.server)
 
 
 def _sweep(examples: Examples, encoder: Encoder) -> list[list[Trial]]:

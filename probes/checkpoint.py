@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,15 +51,31 @@ def find_checkpoint(model: str, revision: str | None = None) -> Checkpoint:
     return Checkpoint(folder, folder.name)
 
 
+def find_tokenizer(model: str, revision: str) -> Path:
+    """The folder with `model`'s tokenizer.json, which is all that a remote encoder needs here."""
+    if Path(model).is_absolute() or Path(model).is_dir():
+        return Path(model)
+    from huggingface_hub import hf_hub_download
+
+    with _downloading(model):  # a pinned file that is in the cache needs no network
+        return Path(hf_hub_download(model, "tokenizer.json", revision=revision)).parent
+
+
 def download(model: str, revision: str | None) -> Path:
     """The model's folder in the Hugging Face cache. A pinned model that is there needs no network."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    try:
+    with _downloading(model):
         config = revision and try_to_load_from_cache(model, "config.json", revision=revision)
         if isinstance(config, str) and not any(_missing(Path(config).parent)):
             return Path(config).parent
         return Path(snapshot_download(model, revision=revision, allow_patterns=_FILE_PATTERNS))
+
+
+@contextmanager
+def _downloading(model: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # the hub raises its own errors, its HTTP client's and the disk's
         cause = str(error).strip().partition("\n")[0]
         raise EncoderError(

@@ -1,15 +1,19 @@
 """Prompts in, pooled hidden states out."""
 
+import math
 import os
 import shutil
 from collections.abc import Sequence
 from functools import cached_property
+from time import monotonic
 from typing import Protocol
 
 import numpy as np
 
-from proberoute.probes.checkpoint import find_checkpoint
+from proberoute.probes.checkpoint import Checkpoint, find_checkpoint, find_tokenizer
+from proberoute.probes.engines.vllm import EncoderServer, VllmEngine
 from proberoute.probes.errors import EncoderError
+from proberoute.probes.fingerprint import KNOWN_PROMPT, MIN_AGREEMENT, agreement
 from proberoute.probes.prediction import Floats
 from proberoute.probes.spec import EncoderSpec
 from proberoute.probes.tokens import BudgetTokenizer
@@ -17,6 +21,7 @@ from proberoute.probes.tokens import BudgetTokenizer
 # The mean over the prompt, the template token that ends it, and the last one before the answer.
 POOLINGS = ("mean", "end", "last")
 _BATCH = 32
+_SERVER_TRUSTED_FOR_S = 60  # behind a load balancer, a model can be swapped with no request failing
 
 
 class Engine(Protocol):
@@ -25,23 +30,38 @@ class Engine(Protocol):
 
 
 class Encoder:
-    def __init__(self, spec: EncoderSpec) -> None:
-        self.spec = spec
-        self.checkpoint = find_checkpoint(spec.model, spec.revision)
+    """Runs here, or on `server`. Given a probe's `fingerprint`, it refuses to give any other states."""
+
+    def __init__(
+        self, spec: EncoderSpec, fingerprint: Floats | None = None, server: EncoderServer | None = None
+    ) -> None:
+        self.spec, self.server = spec, server
+        self._fingerprint, self._trusted_until = fingerprint, -math.inf
+        self._folder = find_tokenizer(spec.model, spec.revision) if server else self.checkpoint.folder
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return find_checkpoint(self.spec.model, self.spec.revision)
 
     @cached_property
     def tokenizer(self) -> BudgetTokenizer:
         try:
-            return BudgetTokenizer(self.checkpoint.folder, self.spec)
+            return BudgetTokenizer(self._folder, self.spec)
         except Exception as error:  # tokenizers raises plain Exception
             raise EncoderError(f"cannot load the tokenizer of {self.spec.model}: {error}") from error
 
     @cached_property
     def engine(self) -> Engine:
-        """The fastest engine that runs this model here."""
+        if self.server is None:
+            return self.local_engine(_device())
+        if self._fingerprint is None:
+            raise EncoderError(f"there is no fingerprint to check the encoder at {self.server} against")
+        return VllmEngine(self.server, len(self.spec.layers), self._fingerprint.shape[-1])
+
+    def local_engine(self, device: str) -> Engine:
+        """The fastest engine that runs this model on `device`."""
         from proberoute.probes.engines import int8, llama_graph
 
-        device = _device()
         try:
             if device == "cpu" and llama_graph.can_build(self.checkpoint.config, self.spec.depth):
                 return int8.Int8Engine(self.checkpoint, self.spec)
@@ -55,6 +75,35 @@ class Encoder:
 
     def encode(self, prompts: Sequence[list[int]]) -> Floats:
         """Pooled states of tokenised prompts, as (prompts, layers, poolings, width)."""
+        try:
+            self._check()
+            return self._encode(prompts)
+        except EncoderError:
+            self._trusted_until = -math.inf  # the server may come back with another model
+            raise
+
+    def known_states(self) -> Floats:
+        """The fingerprint of whatever is running: one prompt's states, as (layers, poolings, width)."""
+        states: Floats = self._encode([self.tokenizer.encode(KNOWN_PROMPT)])[0]
+        return states
+
+    def _check(self) -> None:
+        if self._fingerprint is None or monotonic() < self._trusted_until:
+            return
+        if not (cosine := agreement(self.known_states(), self._fingerprint)) >= MIN_AGREEMENT:
+            where, fix = (
+                (f"at {self.server}", "serve what `proberoute export` writes for the same probe, or depth")
+                if self.server
+                else (f"in {self._folder}", "put the right files back, or train again")
+            )
+            raise EncoderError(
+                f"the encoder {where} does not give layer {' and '.join(map(str, self.spec.layers))} of "
+                f"{self.spec.model}: a known prompt's states have a cosine of {cosine:.3f} with the right "
+                f"ones, and {MIN_AGREEMENT} is needed; {fix}"
+            )
+        self._trusted_until = monotonic() + (_SERVER_TRUSTED_FOR_S if self.server else math.inf)
+
+    def _encode(self, prompts: Sequence[list[int]]) -> Floats:
         by_length = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))  # little padding
         pooled: dict[int, Floats] = {}
         for start in range(0, len(prompts), _BATCH):

@@ -22,6 +22,10 @@ class EncoderError(ProberouteError):
     """The encoder cannot be fetched or loaded."""
 
 
+class EncoderUnavailableError(EncoderError):
+    """A remote encoder is down or overloaded. Unlike a wrong one, it may come back."""
+
+
 class TableError(ProberouteError):
     """A table cannot be read or written, or holds too little to work with."""
 

@@ -11,6 +11,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.errors import ProbeError, describe_invalid
 from proberoute.probes.familiarity import Familiarity
 from proberoute.probes.heads import Linear
@@ -18,6 +19,7 @@ from proberoute.probes.probe import HeldOut, Probe, ProbeCard
 
 FORMAT_VERSION = 1
 _CARD, _TENSORS = "probe.json", "probe.safetensors"
+_FINGERPRINT = "fingerprint"
 _PARTS = {"linear": Linear, "familiarity": Familiarity, "held_out": HeldOut}
 
 
@@ -36,7 +38,7 @@ def save_probe(probe: Probe, folder: Path) -> None:
         for part in _PARTS
         for name, array in vars(getattr(probe, part)).items()
     }
-    tensors = safetensors.numpy.save(arrays)
+    tensors = safetensors.numpy.save({**arrays, _FINGERPRINT: np.array(probe.fingerprint, np.float32)})
     card = probe.card.model_dump(mode="json")
     stored = {"format_version": FORMAT_VERSION, "checksum": _checksum(card, tensors), **card}
     files = {_TENSORS: tensors, _CARD: json.dumps(stored, indent=1).encode() + b"\n"}
@@ -51,7 +53,7 @@ def save_probe(probe: Probe, folder: Path) -> None:
         raise ProbeError(f"cannot write the probe to {folder}: {error}") from error
 
 
-def load_probe(folder: Path) -> Probe:
+def load_probe(folder: Path, server: EncoderServer | None = None) -> Probe:
     if not (folder / _CARD).is_file():
         raise ProbeError(f"there is no probe in {folder} (no {_CARD}); make one with `proberoute train`")
     damaged = f"the probe in {folder} is damaged"
@@ -69,12 +71,15 @@ def load_probe(folder: Path) -> Probe:
         tensors = (folder / _TENSORS).read_bytes()
         if checksum != _checksum(stored, tensors):
             raise ValueError(f"{_TENSORS} does not match {_CARD}: one was cut short, edited or replaced")
+        arrays = safetensors.numpy.load(tensors)
+        if _FINGERPRINT not in arrays:
+            raise ValueError(f"{_TENSORS} has no fingerprint of the encoder")
     except ValidationError as error:
         raise ProbeError(f"{damaged}: {_CARD}: {describe_invalid(error)}") from error
     except (OSError, ValueError) as error:
         raise ProbeError(f"{damaged}: {error}. Copy it again, or train it again") from error
-    arrays = safetensors.numpy.load(tensors)
-    return Probe(card, **{part: kind(**_under(part, arrays)) for part, kind in _PARTS.items()})
+    parts = {part: kind(**_under(part, arrays)) for part, kind in _PARTS.items()}
+    return Probe(card, **parts, fingerprint=arrays[_FINGERPRINT], server=server)
 
 
 def _under(part: str, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from proberoute.probes.encoder import Encoder
+from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.errors import ProbeError
 from proberoute.probes.familiarity import Familiarity
 from proberoute.probes.hashing import exact_hashes
@@ -79,6 +80,8 @@ class Probe:
     linear: Linear
     familiarity: Familiarity
     held_out: HeldOut
+    fingerprint: Floats | None = None  # the encoder's states for a known prompt; every saved probe has one
+    server: EncoderServer | None = None  # None: the encoder runs in this process
 
     @property
     def heads(self) -> tuple[str, ...]:
@@ -91,7 +94,7 @@ class Probe:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.card.encoder)
+        return Encoder(self.card.encoder, self.fingerprint, self.server)
 
     def predict(self, texts: Sequence[str]) -> Prediction:
         """Run the encoder, which loads on the first call, and the heads."""
