@@ -3,6 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
+from proberoute.cli.options import EncoderUrl
+
 
 def evaluate(
     results: Annotated[Path, Argument(help="A table with a score for each prompt and model.")],
@@ -17,6 +19,7 @@ def evaluate(
     max_quality_loss: Annotated[float, Option(help="The accuracy you can lose; 0.01 is one point.")] = 0.01,
     json: Annotated[bool, Option("--json", help="Print every figure as JSON, and nothing else.")] = False,
     report: Annotated[Path | None, Option(help="An HTML report to write.")] = None,
+    encoder_url: EncoderUrl = None,
 ) -> None:
     """Say what routing with a probe would save, and what it would lose."""
     from proberoute.lab.evaluation.evaluation import evaluate_probe
@@ -25,11 +28,13 @@ def evaluate(
     from proberoute.lab.tables import read_results
     from proberoute.probes.folder import load_probe
     from proberoute.probes.shipped import STARTER_PROBE
+    from proberoute.router.config import encoder_server
     from proberoute.router.prices import read_prices
 
     if report:
         check_report_path(report)
-    loaded, given_prices = load_probe(probe or STARTER_PROBE), read_prices(prices) if prices else {}
+    loaded = load_probe(probe or STARTER_PROBE, encoder_server(encoder_url))
+    given_prices = read_prices(prices) if prices else {}
     chosen = [name.strip() for name in models.split(",") if name.strip()] if models else None
     evaluation = evaluate_probe(
         read_results(results, chosen), loaded, given_prices, reference, max_quality_loss
