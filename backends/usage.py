@@ -44,8 +44,11 @@ def openai_usage(usage: Any) -> Usage | None:
     if not input_tokens and not output_tokens:
         return None  # placeholder zeros: no call is free
     details = usage.get(f"{prompt}_tokens_details")
-    cached = min(_count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens"), input_tokens)
-    written = min(_count(details, "cache_write_tokens"), input_tokens - cached)
+    # The names beside the totals are DeepSeek's, Moonshot's, and those of gateways in front of Anthropic.
+    read = _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
+    cached = min(read or _count(usage, "cached_tokens"), input_tokens)
+    written = _count(details, "cache_write_tokens") or _count(usage, "cache_creation_input_tokens")
+    written = min(written, input_tokens - cached)
     reasoning = _count(usage.get(f"{answer}_tokens_details"), "reasoning_tokens")
     # xAI and Gemini leave reasoning out of the output count. Their own total gives that away.
     uncounted = _count(usage, "total_tokens") - input_tokens - output_tokens

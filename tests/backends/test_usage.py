@@ -40,3 +40,8 @@ def test_anthropics_hour_long_cache_writes_have_their_own_rate():
         anthropic_usage(reported).cost_usd(Price(input=1, output=5, cache_write=1.25, cache_write_1h=2))
         == 4.5
     )
+
+
+def test_cache_counts_beside_the_totals_are_read():
+    usage = openai_usage({"prompt_tokens": 100, "cached_tokens": 60, "cache_creation_input_tokens": 30})
+    assert (usage.fresh_tokens, usage.cached_tokens, usage.cache_write_tokens) == (10, 60, 30)
