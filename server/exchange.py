@@ -84,10 +84,16 @@ class Exchange:
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status = status
-        notes = [
+        headers = [*headers, *self._note_headers()]
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    def notes_as_comment(self) -> bytes:
+        return b"".join(b": %s: %s\n" % header for header in self._note_headers()) + b"\n"
+
+    def _note_headers(self) -> Headers:
+        return [
             (f"x-proberoute-{name}".encode(), value.encode()) for name, value in self.notes.items() if value
         ]
-        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *notes]})
 
     async def write(self, data: bytes, last: bool = False) -> None:
         self.finished = last

@@ -13,9 +13,14 @@ from proberoute.server.errors import Headers, HttpError
 
 # 401 to 403 are about the gateway's own key for that backend, not about the request.
 _OUTAGE_STATUSES = (401, 402, 403, 408, 429)
-_CANNOT_TAKE = re.compile(
-    rb"context.{0,10}(length|window|size)|too (long|large)"
-    rb"|(not |un)support|not a multimodal|unexpected message role",
+_MISMATCH_STATUSES = (404, 413)  # it lacks the model or the API, or takes smaller bodies
+_OUTAGE_WORDS = re.compile(rb"credit balance|api key (not valid|expired)|decommissioned", re.IGNORECASE)
+_MISMATCH_WORDS = re.compile(
+    rb"context.{0,10}(length|limit|window|size)|too (long|large|many)|maximum (allowed )?number of"
+    rb"|tokens\W{1,3}must be (<|less)|reduce the length"
+    rb"|(not |n't |un|only )support|not a multimodal|enable-auto-tool-choice|--jinja"
+    rb"|unexpected (message )?role|roles must alternate|reasoning_content|thought.signature"
+    rb"|(unknown|unrecognized) (parameter|field|name|variant|request argument)|extra inputs",
     re.IGNORECASE,
 )
 _STATUS_BY_WORD = {"rate_limit": 429, "quota": 429, "overloaded": 503, "context_length": 400, "invalid_": 400}
@@ -39,11 +44,16 @@ class BackendFault(HttpError):
 
     @property
     def is_outage(self) -> bool:
-        return self.status >= 500 or self.status in _OUTAGE_STATUSES
+        return self.status >= 500 or self.status in _OUTAGE_STATUSES or self._says(_OUTAGE_WORDS)
+
+    @property
+    def is_mismatch(self) -> bool:
+        """Whether the request is more than this backend can take, rather than wrong in itself."""
+        return not self.is_outage and (self.status in _MISMATCH_STATUSES or self._says(_MISMATCH_WORDS))
 
     @property
     def another_may_succeed(self) -> bool:
-        return self.is_outage or self.code == "error_event" or bool(_CANNOT_TAKE.search(self.as_body("")))
+        return self.is_outage or self.is_mismatch or self.code == "error_event"
 
     def as_body(self, path: str) -> bytes:
         return self.body or super().as_body(path)
@@ -51,6 +61,9 @@ class BackendFault(HttpError):
     def as_object(self) -> dict[str, Any]:
         own = json_object(self.body or b"").get("error")
         return own if isinstance(own, dict) else super().as_object()
+
+    def _says(self, words: re.Pattern[bytes]) -> bool:
+        return bool(words.search(self.as_body("")[:2000]))  # further on, it may be quoting the request
 
 
 def network_fault(backend: Backend, error: BaseException) -> BackendFault:

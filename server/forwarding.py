@@ -3,7 +3,7 @@
 import asyncio
 
 from proberoute.backends.adapt import adapt_body
-from proberoute.backends.apis.api import Json, Reading
+from proberoute.backends.apis.api import Json, Reading, error_in
 from proberoute.backends.client import encode_json
 from proberoute.backends.state import state_in
 from proberoute.backends.usage import Usage
@@ -43,7 +43,7 @@ class Forwarding:
         except BackendFault as fault:
             await self._fail(fault)
         except asyncio.CancelledError:
-            if self._stream.is_committed:  # a client that is still there learns that the gateway is stopping
+            if self._stream.has_started:  # a client that is still there learns that the gateway is stopping
                 await self._stream.end(HttpError(503, "shutting_down", "the gateway is shutting down"))
             raise
         else:
@@ -58,12 +58,14 @@ class Forwarding:
                 heartbeat.cancel()
 
     async def _first_answer(self, backends: list[Backend]) -> PlainReply | None:
+        stays = self._outcome.decision.reason == "tool_loop"  # through an outage, but not if it is refused
         for backend in backends[:-1]:
-            if backend.health.take_turn():
+            if stays or backend.health.take_turn():
                 try:
                     return await self._attempt(backend)
                 except BackendFault as fault:
-                    if self._stream.is_committed or not fault.another_may_succeed:
+                    may_move = fault.is_mismatch if stays else fault.another_may_succeed
+                    if self._stream.is_committed or not may_move:
                         raise
             self._outcome.passed_over.append(backend.name)
         return await self._attempt(backends[-1])
@@ -95,7 +97,7 @@ class Forwarding:
             result, billed = fault.code, fault.billed
             if not billed:  # unless the error itself reports usage
                 reading.usage, reading.error = json_object(fault.body or b"").get("usage") or {}, True
-            if fault.is_outage:
+            if fault.is_outage and not self._passes_through:  # another model has limits of its own
                 backend.health.failed()
             raise
         finally:
@@ -135,16 +137,18 @@ class Forwarding:
             content_type = response.headers.get("content-type", "")
             if "event-stream" in content_type or (self._call.streams and "json" not in content_type):
                 self._stream.restart(headers)
+                if self._stream.has_started and self._outcome.passed_over:  # too late for the headers
+                    self._stream.add_comment(self._exchange.notes_as_comment())
                 relay = EventRelay(self._call, backend, self._stream, reading, hides_usage)
                 await relay.run(chunks_of(response), remember_state)
                 return None
             content = await read_all(backend, response)
 
         reply = json_object(content)
-        reading.usage, reading.error = reply.get("usage") or {}, reply.get("error")
+        reading.usage, reading.error = reply.get("usage") or {}, error_in(reply)
         if reading.error:
             raise reported_fault(backend, reading.error)
-        if not reply or self._stream.is_committed:
+        if not reply or self._call.streams:  # an SDK would read it as an empty stream
             raise broken_reply(backend, "it sent no stream" if reply else "its reply is not a JSON object")
         reading.finishes, reading.state = 1, state_in(reply)
         if not self._call.api.reported_usage(reading.usage):
@@ -161,14 +165,13 @@ class Forwarding:
         outcome.attempts.append(Attempt.priced(backend.name, result, usage, price))
         warm = self._conversations.warm_prompts(call)
         outcome.reference_cost_usd = reference_cost_usd(call, outcome, backend, self._reference, warm)
-        if result == "ok":
+        if result == "ok" and not self._passes_through:
             backend.health.succeeded()
-            if not self._passes_through:
-                self._conversations.remember_prompt(call, backend.name, usage)
+            self._conversations.remember_prompt(call, backend.name, usage)
 
     async def _fail(self, fault: BackendFault) -> None:
         self._outcome.status = fault.status
-        if self._stream.is_committed:
+        if self._stream.has_started:
             await self._stream.end(fault)
         else:
             await self._exchange.reply_error(fault)

@@ -39,13 +39,15 @@ class Planner:
 
         backends = list(self.backends.values())
         eligible = [backend for backend in backends if backend.understands(call) and backend.has_room(call)]
-        if (caller := self._tool_caller(call)) and (caller in eligible or not eligible):
-            return only(caller, "tool_loop")
-        if not eligible or len(eligible) == 1 < len(backends):
+        caller = self._tool_caller(call)
+        eligible = eligible or [self._last_resort(call, caller)]
+        if caller in eligible:
+            decision = Decision(caller.name, "tool_loop")
+        elif len(eligible) == 1 < len(backends):
             reason = "unsupported" if all(backend.has_room(call) for backend in backends) else "too_long"
-            return only(eligible[0] if eligible else self._last_resort(call), reason)
-
-        decision = await self._decide(call, eligible)
+            decision = Decision(eligible[0].name, reason)
+        else:
+            decision = await self._decide(call, eligible)
         chosen = self.backends[decision.backend]
         others = sorted(
             (other for other in eligible if other is not chosen), key=lambda other: other.accuracy
@@ -97,7 +99,7 @@ class Planner:
         origin = state and self._conversations.origin(call.client, state, call.text)
         return self.backends[origin] if origin else None
 
-    def _last_resort(self, call: Call) -> Backend:
+    def _last_resort(self, call: Call, caller: Backend | None) -> Backend:
         """No backend is sure to take the request, so the likeliest one gets to judge it."""
         allowed = [backend for backend in self.backends.values() if not backend.refusal(call)]
         best = max(
@@ -106,6 +108,7 @@ class Planner:
                 call.api.name in backend.apis,
                 backend.understands(call),
                 backend.window,
+                backend is caller,
                 backend.is_reference,
                 backend.accuracy,
             ),

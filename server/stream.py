@@ -23,7 +23,7 @@ _STREAM_HEADERS = {
 
 
 class ClientStream:
-    """The client's end. Until the first write, the status is open and another backend can take over."""
+    """The client's end. Until it has been sent more than comments, another backend can take over."""
 
     def __init__(self, exchange: Exchange, call: Call) -> None:
         self._exchange, self._call = exchange, call
@@ -35,17 +35,20 @@ class ClientStream:
         self._pending: list[bytes] = []
         self._first_event_at: float | None = None
         self._events = 0
-        self.has_output = False
+        self.is_committed = False  # events of this backend have gone out, or must
         self.has_ended = False  # the API's last event, or an error event, is on its way
 
     @property
-    def is_committed(self) -> bool:
-        return self.has_output or self._exchange.status is not None
+    def has_started(self) -> bool:
+        return self.is_committed or self._exchange.status is not None
 
     def add(self, event: bytes) -> None:
         self._pending.append(event)
         self._events += 1
         self._first_event_at = self._first_event_at or time.monotonic()
+
+    def add_comment(self, comment: bytes) -> None:
+        self._pending.append(comment)
 
     async def send(self, event: bytes) -> None:
         """`add` and `flush` in one, for when nothing is pending."""
@@ -54,11 +57,15 @@ class ClientStream:
         await self._exchange.write(event)
 
     async def flush(self, last: bool = False) -> None:
+        data, self._pending = b"".join(self._pending), []
+        self.is_committed = True
+        await self._write(data, last)
+
+    async def _write(self, data: bytes, last: bool = False) -> None:
         if self._exchange.status is None:
             own = dict(self._headers)
             defaults = [(name, value) for name, value in _STREAM_HEADERS.items() if name not in own]
             await self._exchange.start(200, [*self._headers, *defaults])
-        data, self._pending = b"".join(self._pending), []
         self._last_write = time.monotonic()
         if data or last:
             await self._exchange.write(data, last)
@@ -78,8 +85,7 @@ class ClientStream:
             if self._pending and now - (self._first_event_at or now) >= HOLD_S:
                 await self.flush()
             elif now - self._last_write >= heartbeat_s:
-                self._pending.append(HEARTBEAT)
-                await self.flush()
+                await self._write(HEARTBEAT)
 
 
 class EventRelay:
@@ -98,7 +104,7 @@ class EventRelay:
         try:
             async for chunk in chunks:
                 if (
-                    stream.has_output
+                    stream.is_committed
                     and not (splitter.rest or self._usage_event)
                     and (text := as_text(chunk))
                 ):
@@ -129,7 +135,7 @@ class EventRelay:
         stream, client = self._stream, self._backend.client
         if not (data := event_data(event)):
             if is_comment(event):  # any other event without data crashes some SDKs
-                stream.add(client.redact(event))
+                stream.add_comment(client.redact(event))
             return
         kind = Event.QUIET if stream.has_ended else self._read(data)
         if kind is Event.USAGE:
@@ -145,7 +151,7 @@ class EventRelay:
             raise reported_fault(self._backend, self._reading.error)
         stream.add(client.redact_answer(event))
         stream.has_ended |= kind is Event.END
-        stream.has_output |= kind is not Event.QUIET
+        stream.is_committed |= kind is not Event.QUIET
 
     def _read(self, data: bytes) -> Event:
         if data == b"[DONE]":

@@ -85,6 +85,11 @@ class Api(ABC):
         )
 
 
+def error_in(reply: Json) -> Any:
+    """The error that a reply or an event reports, if any. Some servers put its fields at the top."""
+    return reply.get("error") or (reply if "error" in (reply.get("object"), reply.get("type")) else None)
+
+
 def checked_messages(body: Json) -> list[Json]:
     messages = body.get("messages")
     if not isinstance(messages, list) or not messages:

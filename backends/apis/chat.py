@@ -4,7 +4,7 @@ import re
 
 import orjson
 
-from proberoute.backends.apis.api import TEXT, Api, Event, Json, Reading, checked_messages
+from proberoute.backends.apis.api import TEXT, Api, Event, Json, Reading, checked_messages, error_in
 from proberoute.backends.state import state_in
 
 
@@ -24,9 +24,12 @@ class ChatApi(Api):
     def read_event(self, event: Json, reading: Reading) -> Event:
         kind = Event.QUIET
         if isinstance(usage := event.get("usage"), dict):
-            reading.usage, kind = usage, Event.USAGE
-        if event.get("error") or event.get("object") == "error":
-            reading.error = event.get("error") or event
+            reading.usage = usage
+            # Some servers put running counts on every chunk, also on the one that gives the role.
+            if reading.finishes or not event.get("choices"):
+                kind = Event.USAGE
+        if error := error_in(event):
+            reading.error = error
             return Event.ERROR
         for choice in event.get("choices") or ():
             for name, value in (choice.get("delta") or {}).items():

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from proberoute.backends.apis.api import TEXT, Api, Event, Json, Reading, checked_messages
+from proberoute.backends.apis.api import TEXT, Api, Event, Json, Reading, checked_messages, error_in
 from proberoute.backends.state import state_in
 from proberoute.backends.usage import Usage, anthropic_usage
 
@@ -30,8 +30,8 @@ class MessagesApi(Api):
             else:
                 reading.state += state_in(delta)
             return Event.OUTPUT
-        if kind == "error" or event.get("error"):
-            reading.error = event.get("error") or event
+        if error := error_in(event):
+            reading.error = error
             return Event.ERROR
         # Input counts come first and output counts last. Later counts are totals, or null.
         usage = event.get("message", event).get("usage") or {}

@@ -77,6 +77,23 @@ def test_a_tool_loop_does_not_fall_back_but_moves_up_when_it_outgrows_its_backen
     assert route_of(rig.ask([user(EASY), *LOOPS[CHAT]], max_tokens=5000)) == ("strong", "too_long")
 
 
+def test_a_tool_loop_moves_up_when_its_backend_says_that_it_is_too_long(rig):
+    rig.cheap.will(CALLS[0][1], failure(400, "This model's maximum context length is 4096 tokens."))
+    rig.ask()
+    assert route_of(rig.ask([user(EASY), *LOOPS[CHAT]])) == ("strong", "fallback")
+
+
+def test_a_tool_loop_that_may_fit_nowhere_goes_to_the_largest_window(start):
+    rig = start(cheap={"context_window": 1000}, strong={"context_window": 5000})
+    rig.cheap.will(CALLS[0][1])
+    rig.ask()
+    call, result = LOOPS[CHAT]
+    assert route_of(rig.ask([user(EASY), call, result | {"content": "word " * 4000}])) == (
+        "strong",
+        "too_long",
+    )
+
+
 @pytest.mark.parametrize("path", LOOPS)
 def test_a_loop_that_the_gateway_never_saw_is_scored_by_what_the_person_asked(rig, path):
     assert route_of(rig.ask([user(HARD), *LOOPS[path]], path)) == ("strong", "routed")

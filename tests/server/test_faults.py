@@ -34,9 +34,10 @@ def send_without_waiting(rig, **fields):
 @pytest.mark.parametrize(
     "fault",
     [
-        *(pytest.param(failure(status), id=str(status)) for status in (401, 429, 500, 529)),
+        *(pytest.param(failure(status), id=str(status)) for status in (401, 404, 413, 429, 500, 529)),
         pytest.param(drop_connection, id="dropped"),
         pytest.param(answer({"error": {"message": "No."}}), id="error in a 200"),
+        pytest.param(answer({"object": "error", "message": "No."}), id="bare error in a 200"),
         pytest.param(answer(b"<html>", headers={"content-type": "text/html"}), id="not JSON"),
         pytest.param(answer(b"", 307, {"location": "/v1/elsewhere"}), id="redirect"),
     ],
@@ -63,6 +64,28 @@ def test_the_clients_own_mistake_is_relayed_not_retried(rig):
     response = rig.ask()
     assert (response.status_code, response.json()["error"]["message"]) == (400, "temperature must be under 2")
     assert not rig.strong.seen
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Unrecognized request argument supplied: reasoning_effort",
+        "max_tokens: 64000 > 8192, which is the maximum allowed number of output tokens",
+        '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set',
+        "Conversation roles must alternate user/assistant/user/assistant/...",
+        "output_config: Extra inputs are not permitted",
+        "Your credit balance is too low to access the API.",
+    ],
+)
+def test_a_refusal_that_is_about_the_backend_falls_back(rig, message):
+    rig.cheap.will(failure(400, message))
+    assert route_of(rig.ask()) == ("strong", "fallback")
+
+
+def test_a_plain_reply_to_a_request_for_a_stream_falls_back(rig):
+    rig.cheap.will(answer(replies.completion()))
+    chunks = rig.openai.chat.completions.create(model="auto", messages=[user(EASY)], stream=True)
+    assert "".join(each.choices[0].delta.content or "" for each in chunks) == "strong"
 
 
 def test_a_pinned_request_never_moves_and_keeps_its_retry_headers(rig):
@@ -161,16 +184,32 @@ def test_opening_events_are_held_only_for_a_while(start, monkeypatch):
         assert next(response.iter_raw()) == chunk(role="assistant")
 
 
-def test_heartbeats_are_comments_and_the_first_one_commits_the_stream(start):
+def test_heartbeats_are_comments_and_the_first_one_commits_the_status(start):
     rig = start(faults={"heartbeat_s": 0.05})
     heard = threading.Event()
     rig.cheap.will(answer({"error": {"message": "Too late"}}, 500, after=heard))
-    with rig.open_stream() as response:
+    with rig.open_stream(model="cheap") as response:
         received = response.iter_raw()
         assert next(received).startswith(b": keep-alive\n\n")
         heard.set()
         assert b"".join(received).endswith(b'data: {"error":{"message":"Too late"}}\n\n')
     assert (response.status_code, rig.strong.seen) == (200, [])
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_slow_failure_falls_back_while_only_comments_have_gone_out(start, path):
+    rig = start(faults={"heartbeat_s": 0.05})
+    heard = threading.Event()
+    rig.cheap.will(stream(b": queued\n\n", heard, STREAMED[path]()[0], ERROR_EVENTS[path]))
+    with rig.open_stream(path=path, stream_options={"include_usage": True}) as response:
+        received = response.iter_raw()
+        assert next(received).startswith(b": keep-alive\n\n")
+        heard.set()
+        comment, _, events = b"".join(received).replace(b": keep-alive\n\n", b"").partition(b"\n\n")
+    assert {b": x-proberoute-backend: strong", b": x-proberoute-fallback-from: cheap"} < {
+        *comment.splitlines()
+    }
+    assert events == b"".join(STREAMED[path]("strong"))
 
 
 def test_the_sdks_read_through_heartbeats(start):
@@ -196,6 +235,13 @@ def test_a_failing_backend_is_skipped_and_tried_again_later(start):
     time.sleep(0.06)
     assert route_of(rig.ask()) == ("cheap", "routed")
     assert rig.metric("backend_up", backend="cheap") == 1
+
+
+def test_a_passed_through_models_failures_do_not_count_against_its_hosts_backend(start):
+    rig = start(passthrough="cheap", faults={"skip_after_failures": 1})
+    rig.cheap.will(failure(429))
+    assert rig.ask(model="another").status_code == 429
+    assert route_of(rig.ask()) == ("cheap", "routed")
 
 
 @pytest.mark.parametrize(

@@ -128,6 +128,13 @@ def test_hiding_usage_never_hides_text(rig):
     assert rig.ask(stream=True).content == last + DONE
 
 
+def test_hiding_usage_never_hides_the_role(rig):
+    first = replies.data({"choices": [{"delta": {"role": "assistant"}}], "usage": {"prompt_tokens": 100}})
+    last = replies.data({"choices": [{"delta": {"role": "assistant"}}], "usage": replies.CHAT_USAGE})
+    rig.cheap.will(stream(first, chunk("stop", content="Hi"), last, DONE))
+    assert rig.ask(stream=True).content == first + chunk("stop", content="Hi") + DONE
+
+
 def test_events_without_data_are_not_passed_on(rig):
     rig.cheap.will(
         stream(b"retry: 3000\n\n", b"event: ping\n\n", b"data:\n\n", chunk("stop", content="Hi"), DONE)
