@@ -1,6 +1,7 @@
 """Turn a conversation, in any of the three APIs' shapes, into the one text that the encoder scores."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import string
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -23,12 +24,17 @@ _MEDIA_PARTS = (
     "video_url",
     "file",
     "input_file",
+    "computer_screenshot",
+    "image_generation_call",
 )
 _TEXT_PARTS = (None, "text", "input_text", "output_text")
 _TOKENS_A_MEDIUM = 1000
 _TURNS_OF_CONTEXT = 20
 # Strings that a backend does not bill as text.
-_UNBILLED = frozenset({"role", "type", "signature", "encrypted_content", "cache_control"})
+_UNBILLED = frozenset(
+    {"role", "type", "signature", "thought_signature", "encrypted_content", "cache_control"}
+)
+_DIGITS_AND_MARKS = (string.digits + string.punctuation).encode()
 
 
 def scoring_text(messages: Messages) -> str:
@@ -70,7 +76,17 @@ def person_text(message: Mapping[str, Any]) -> str:
 
 def estimate_tokens(messages: Messages) -> int:
     """About how many input tokens a backend will bill, without running a tokenizer."""
-    return sum(4 + _billed_bytes(message) // 4 for message in messages)
+    return sum(4 + _billed_size(message, _bytes) // 4 for message in messages)
+
+
+def most_tokens(messages: Messages) -> int:
+    """A high estimate. Tables of numbers, and scripts that a tokenizer knows badly, take many more."""
+    return sum(4 + _billed_size(message, _bytes_by_density) // 4 for message in messages)
+
+
+def fewest_tokens(messages: Messages) -> int:
+    """A low estimate. A large vocabulary takes Russian or Hindi in words, not in bytes."""
+    return sum(_billed_size(message, len) // 6 for message in messages)
 
 
 def _spoken_turns_backward(messages: Messages) -> Iterator[tuple[str, str]]:
@@ -91,13 +107,24 @@ def _spoken_turns_backward(messages: Messages) -> Iterator[tuple[str, str]]:
         yield "user", documents
 
 
-def _billed_bytes(value: Any) -> int:
+def _bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def _bytes_by_density(text: str) -> int:
+    """Four for each token: a digit or a mark is one, and so is each further byte of a character."""
+    data = text.encode(errors="replace")
+    plain = len(data.translate(None, _DIGITS_AND_MARKS))
+    return len(text) + 3 * (len(data) - plain) + 4 * (len(data) - len(text))
+
+
+def _billed_size(value: Any, size: Callable[[str], int]) -> int:
     if isinstance(value, str):
-        return len(value) if value.isascii() else len(value.encode(errors="replace"))
+        return size(value)
     if isinstance(value, list):
-        return sum(map(_billed_bytes, value))
+        return sum([_billed_size(item, size) for item in value])
     if not isinstance(value, (dict, Mapping)):  # the first is the quick check
         return 0
     if value.get("type") in _MEDIA_PARTS:
         return 4 * _TOKENS_A_MEDIUM
-    return sum([_billed_bytes(item) for key, item in value.items() if key not in _UNBILLED])
+    return sum([_billed_size(item, size) for key, item in value.items() if key not in _UNBILLED])

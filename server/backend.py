@@ -11,9 +11,6 @@ from proberoute.router.router import Router
 from proberoute.server.call import Call
 from proberoute.server.errors import HttpError
 
-# Token counts are estimates. Routing assumes that they run low, and a refusal that they run high.
-_ESTIMATE_AT_WORST, _ESTIMATE_AT_BEST = 4 / 3, 2 / 3
-
 
 class Health:
     """Skip a backend that keeps failing, and let one request try it again after each pause."""
@@ -74,7 +71,10 @@ class Backend:
         return call.api.name in self.apis and call.needs <= self._features
 
     def has_room(self, call: Call) -> bool:
-        return call.input_tokens * _ESTIMATE_AT_WORST + (call.max_output_tokens or 0) <= self.window
+        room = self.window - (call.max_output_tokens or 0)
+        if self.is_reference:  # mere doubt must not push a request away from it, to a weaker backend
+            return call.input_tokens <= room
+        return call.surely_fits(room)
 
     def refusal(self, call: Call) -> HttpError | None:
         """Why the config rules this backend out. What is merely assumed of it never refuses a request."""
@@ -85,11 +85,7 @@ class Backend:
             message = f"backend {self.name!r} does not accept {' or '.join(sorted(lacking))}"
             return HttpError(400, "unsupported_feature", message)
         window = self.config.context_window
-        if (
-            window
-            and call.input_tokens * _ESTIMATE_AT_BEST > window
-            and call.body.get("truncation") != "auto"
-        ):
+        if window and call.surely_exceeds(window) and call.body.get("truncation") != "auto":
             message = (
                 f"the prompt is too long: about {call.input_tokens} tokens, and the maximum context length "
                 f"of backend {self.name!r} is {window} tokens"

@@ -5,7 +5,7 @@ from typing import Any
 
 from proberoute.backends.apis.api import Api, InvalidRequestError, Json
 from proberoute.backends.client import encode_json
-from proberoute.probes.conversation import estimate_tokens, scoring_text
+from proberoute.probes.conversation import estimate_tokens, fewest_tokens, most_tokens, scoring_text
 from proberoute.router.config import AUTO
 from proberoute.router.known import Feature
 from proberoute.server.errors import HttpError
@@ -33,15 +33,25 @@ class Call:
         except InvalidRequestError as error:
             raise HttpError(400, "invalid_request", str(error), error.param) from None
         self.streams = body.get("stream") is True
-        self.input_tokens = estimate_tokens(self.history)
-        if tools := body.get("tools"):
-            self.input_tokens += len(encode_json(tools)) // 4
+        self._prompt = self.history
+        if tools := body.get("tools") or body.get("functions"):
+            self._prompt = [*self.history, {"content": encode_json(tools).decode()}]
+        self.input_tokens = estimate_tokens(self._prompt)
         self.max_output_tokens = next(
             (_positive(body[name]) for name in _OUTPUT_LIMITS if body.get(name)), None
         )
         self.answers = _positive(body.get("n")) or 1
         self.needs = frozenset(self._features())
         self.text = scoring_text(self.history)
+
+    def surely_fits(self, tokens: float) -> bool:
+        # No token is shorter than a byte, so most requests need no closer look.
+        if self.input_tokens * 4 <= tokens:
+            return True
+        return self.input_tokens * 4 / 3 <= tokens and most_tokens(self._prompt) <= tokens
+
+    def surely_exceeds(self, tokens: float) -> bool:
+        return self.input_tokens > tokens and fewest_tokens(self._prompt) > tokens
 
     def _features(self) -> Iterator[Feature]:
         body = self.body

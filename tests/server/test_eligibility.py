@@ -3,7 +3,7 @@
 import pytest
 
 from tests.server.mock_backend import failure
-from tests.server.rig import EASY, assistant, route_of, user
+from tests.server.rig import EASY, HARD, assistant, route_of, user
 
 LONG_HISTORY = [user("word " * 4000), assistant("Noted."), user(EASY)]
 IMAGES = {
@@ -21,6 +21,26 @@ def test_a_long_history_or_a_large_output_budget_moves_up(start):
     assert route_of(rig.ask(max_tokens=4096)) == ("strong", "too_long")
     assert route_of(rig.ask(tools=[{"description": "word " * 4000}])) == ("strong", "too_long")
     assert route_of(rig.ask(max_tokens=1000)) == ("cheap", "routed")
+
+
+@pytest.mark.parametrize("text", ["17.25,3,980\n" * 500, "鬱蒼たる森" * 700], ids=["numbers", "Japanese"])
+def test_text_of_many_tokens_to_the_byte_moves_up_sooner(start, text):
+    rig = start(cheap={"context_window": 4096})
+    assert route_of(rig.ask([user(text), assistant("Noted."), user(EASY)])) == ("strong", "too_long")
+    assert route_of(rig.ask([user("word " * 2100), assistant("Noted."), user(EASY)])) == ("cheap", "routed")
+
+
+def test_text_of_many_bytes_to_the_token_is_not_refused(start):
+    rig = start(strong={"context_window": 4096})
+    assert rig.ask("भारत सरकार " * 1500, model="strong").status_code == 200
+    screenshot = {"type": "computer_screenshot", "image_url": "data:image/png;base64," + "A" * 10**5}
+    turns = [{"type": "computer_call_output", "output": screenshot}]
+    assert rig.ask(turns, "/responses", model="strong").status_code == 200
+
+
+def test_a_prompt_that_nearly_fills_the_reference_does_not_go_cheap(start):
+    rig = start(strong={"context_window": 6000})
+    assert route_of(rig.ask([*LONG_HISTORY[:2], user(HARD)])) == ("strong", "routed")
 
 
 def test_a_well_known_models_window_is_known(start):
