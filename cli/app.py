@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables: keys and prompts
     rich_markup_mode=None,  # plain help starts three times sooner
 )
-for name in ("serve", "route", "check", "collect", "train", "predict", "evaluate"):
+for name in ("serve", "route", "check", "collect", "train", "predict", "evaluate", "export"):
     if find_spec(f"proberoute.cli.{name}"):
         app.command()(getattr(import_module(f"proberoute.cli.{name}"), name))
 

@@ -3,6 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from proberoute.cli.options import EncoderUrl
+
 
 def train(
     results: Annotated[Path, Argument(help="A table with a score for each prompt and model.")],
@@ -16,22 +18,26 @@ def train(
     depth: Annotated[
         int | None, Option(min=1, help="The deepest layer to try. Deeper is slower. Default: 6.")
     ] = None,
+    encoder_url: EncoderUrl = None,
 ) -> None:
     """Fit a probe to a table of results, and print the config that serves it."""
     from proberoute.lab.examples import training_examples
     from proberoute.lab.tables import read_results
-    from proberoute.lab.train import train_probe
+    from proberoute.lab.train import encoder_to_train_on, train_probe
     from proberoute.lab.train_summary import print_summary
-    from proberoute.probes.encoder import Encoder
     from proberoute.probes.folder import check_writable, load_probe, save_probe
     from proberoute.probes.shipped import STARTER_PROBE
     from proberoute.probes.spec import pin_encoder
+    from proberoute.router.config import encoder_server
     from proberoute.router.prices import read_prices
 
     check_writable(out)
+    server = encoder_server(encoder_url)
     chosen = [name.strip() for name in models.split(",") if name.strip()] if models else None
     examples = training_examples(read_results(results, chosen))
     given_prices = read_prices(prices) if prices else {}
-    probe = train_probe(examples, Encoder(pin_encoder(encoder, depth)), load_probe(STARTER_PROBE))
+    probe = train_probe(
+        examples, encoder_to_train_on(pin_encoder(encoder, depth), server), load_probe(STARTER_PROBE)
+    )
     save_probe(probe, out)
     print_summary(probe, out, given_prices)

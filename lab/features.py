@@ -15,7 +15,6 @@ from proberoute.probes.encoder import POOLINGS, Encoder
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.hashing import exact_hashes
 from proberoute.probes.prediction import Floats
-from proberoute.probes.spec import EncoderSpec
 
 _CHUNK = 128  # prompts encoded between two commits: the most that an interrupted run loses
 _SCHEMA = "CREATE TABLE IF NOT EXISTS states (hash INTEGER, layer INTEGER, pooled BLOB, UNIQUE (hash, layer))"
@@ -25,7 +24,7 @@ _LOOK_UP = "SELECT {} FROM states WHERE hash = ? AND layer = ?"
 def cached_states(encoder: Encoder, texts: Sequence[str], layers: Sequence[int] | None = None) -> Floats:
     """Pooled states as (prompts, layers, poolings, width), at `layers` or else at all of the encoder's."""
     keys, wanted = exact_hashes(texts).tolist(), layers or encoder.spec.layers
-    with _open_cache(encoder.spec) as cache:
+    with _open_cache(encoder) as cache:
         new = {
             key: text
             for key, text in zip(keys, texts, strict=True)
@@ -56,10 +55,10 @@ def _fill(cache: sqlite3.Connection, encoder: Encoder, texts: dict[int, str]) ->
 
 
 @contextmanager
-def _open_cache(spec: EncoderSpec) -> Iterator[sqlite3.Connection]:
+def _open_cache(encoder: Encoder) -> Iterator[sqlite3.Connection]:
     folder = Path(os.environ.get("PROBEROUTE_CACHE") or user_cache_path("proberoute"))
-    name = exact_hashes([spec.model_dump_json(exclude={"layers"}) + repr(POOLINGS)]).tobytes().hex()
-    path = folder / f"states-{name}.sqlite"
+    name = exact_hashes([encoder.spec.model_dump_json(exclude={"layers"}) + repr(POOLINGS)]).tobytes().hex()
+    path = folder / f"states-{name}{'-vllm' if encoder.server else ''}.sqlite"  # engines round differently
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # states reveal much of their prompts
         with closing(sqlite3.connect(path, timeout=60)) as cache:

@@ -14,12 +14,22 @@ from proberoute.lab.fitting.starter import can_build_on, starter_view
 from proberoute.lab.fitting.sweep import Trial, first_within_noise, try_layer
 from proberoute.lab.fitting.views import layer_view, length_view, wording_view
 from proberoute.probes.encoder import Encoder
+from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.heads import read_outputs, sigmoid
 from proberoute.probes.ngrams import log_length
 from proberoute.probes.probe import HeldOut, Probe, ProbeCard
-from proberoute.probes.spec import DEFAULT_DEPTH
+from proberoute.probes.spec import DEFAULT_DEPTH, EncoderSpec
 
 _SWEEP_PROMPTS = 3000
+
+
+def encoder_to_train_on(spec: EncoderSpec, server: EncoderServer | None) -> Encoder:
+    if server is None:
+        return Encoder(spec)
+    # No probe vouches for the server yet, so the real weights do, on one prompt. The GPU is vLLM's.
+    local = Encoder(spec.deepest_only())
+    local.engine = local.local_engine("cpu")
+    return Encoder(local.spec, local.known_states(), server)
 
 
 def train_probe(examples: Examples, encoder: Encoder, starter: Probe | None = None) -> Probe:

@@ -75,31 +75,31 @@ class Encoder:
 
     def encode(self, prompts: Sequence[list[int]]) -> Floats:
         """Pooled states of tokenised prompts, as (prompts, layers, poolings, width)."""
+        self._check()
         try:
-            self._check()
             return self._encode(prompts)
         except EncoderError:
             self._trusted_until = -math.inf  # the server may come back with another model
             raise
 
     def known_states(self) -> Floats:
-        """The fingerprint of whatever is running: one prompt's states, as (layers, poolings, width)."""
-        states: Floats = self._encode([self.tokenizer.encode(KNOWN_PROMPT)])[0]
+        """This encoder's fingerprint: one prompt's states, as (layers, poolings, width)."""
+        states: Floats = self.encode([self.tokenizer.encode(KNOWN_PROMPT)])[0]
         return states
 
     def _check(self) -> None:
         if self._fingerprint is None or monotonic() < self._trusted_until:
             return
-        if not (cosine := agreement(self.known_states(), self._fingerprint)) >= MIN_AGREEMENT:
+        states = self._encode([self.tokenizer.encode(KNOWN_PROMPT)])[0]
+        if not (cosine := agreement(states, self._fingerprint)) >= MIN_AGREEMENT:
             where, fix = (
                 (f"at {self.server}", "serve what `proberoute export` writes for the same probe, or depth")
                 if self.server
                 else (f"in {self._folder}", "put the right files back, or train again")
             )
             raise EncoderError(
-                f"the encoder {where} does not give layer {' and '.join(map(str, self.spec.layers))} of "
-                f"{self.spec.model}: a known prompt's states have a cosine of {cosine:.3f} with the right "
-                f"ones, and {MIN_AGREEMENT} is needed; {fix}"
+                f"the encoder {where} does not give {self.spec.label}: a known prompt's states have a "
+                f"cosine of {cosine:.3f} with the right ones, and {MIN_AGREEMENT} is needed; {fix}"
             )
         self._trusted_until = monotonic() + (_SERVER_TRUSTED_FOR_S if self.server else math.inf)
 

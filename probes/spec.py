@@ -1,6 +1,7 @@
 """Everything that decides an encoder's features, so that training and serving get the same ones."""
 
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
@@ -25,6 +26,13 @@ class EncoderSpec(BaseModel):
     @property
     def depth(self) -> int:
         return max(self.layers)
+
+    @property
+    def label(self) -> str:
+        return f"{' and '.join(f'layer {layer}' for layer in self.layers)} of {self.model}"
+
+    def deepest_only(self) -> Self:
+        return self.model_copy(update={"layers": (self.depth,)})
 
 
 def pin_encoder(model: str | None = None, depth: int | None = None) -> EncoderSpec:

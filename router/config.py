@@ -3,11 +3,12 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import yaml
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -19,12 +20,44 @@ from pydantic import (
     model_validator,
 )
 
+from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.errors import ConfigError, describe_invalid
 from proberoute.router.known import ApiName, Auth, Feature, Host, known_host
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price, look_up_context_window, look_up_price
 
 AUTO = "auto"  # the model name that asks for routing
+ENCODER_KEY_VARIABLE = "PROBEROUTE_ENCODER_API_KEY"
+
+
+def _is_a_plain_url(base_url: str) -> str:
+    url = urlsplit(base_url)
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in base_url:
+        raise ValueError("give a URL such as https://api.openai.com/v1 or http://127.0.0.1:8100")
+    if url.username is not None:
+        raise ValueError("keep keys out of the URL; name their variable in api_key_env")
+    return base_url
+
+
+def _is_not_the_key(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[A-Za-z_]\w{0,27}", name):
+        raise ValueError("give the name of an environment variable, not the key itself")
+    return name
+
+
+def _read_key(variable: str | None, owner: str) -> str | None:
+    if variable is None:
+        return None
+    key = os.environ.get(variable, "").strip()
+    if not key:
+        raise ConfigError(f"{owner} needs its key: set {variable}")
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"{variable} holds a line break or a character that no key has; set it again")
+    return key
+
+
+_BaseUrl = Annotated[str, AfterValidator(_is_a_plain_url)]
+_KeyVariable = Annotated[str, AfterValidator(_is_not_the_key)]
 
 
 class _Section(BaseModel):
@@ -33,14 +66,14 @@ class _Section(BaseModel):
 
 class BackendConfig(_Section):
     name: str
-    base_url: str
+    base_url: _BaseUrl
     model: str = Field(min_length=1)
     head: str | None = None  # None: the head with this backend's name
     price: Price | None = None
     timeout_s: PositiveFloat = 900  # the longest silence; some models think for minutes
 
     # Left out, each of these is what a well-known host or model needs.
-    api_key_env: str | None = None
+    api_key_env: _KeyVariable | None = None
     auth: Auth | None = None
     apis: list[ApiName] | None = Field(default=None, min_length=1)
     context_window: PositiveInt | None = None
@@ -59,23 +92,6 @@ class BackendConfig(_Section):
     def _fits_a_header(cls, name: str) -> str:
         if name == AUTO or not re.fullmatch(r"[!-~]([ -~]{0,126}[!-~])?", name):
             raise ValueError(f"give up to 128 printable ASCII characters, other than {AUTO!r}")
-        return name
-
-    @field_validator("base_url")
-    @classmethod
-    def _is_a_plain_url(cls, base_url: str) -> str:
-        url = urlsplit(base_url)
-        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in base_url:
-            raise ValueError("give a URL such as https://api.openai.com/v1")
-        if url.username is not None:
-            raise ValueError("keep keys out of the URL; name their variable in api_key_env")
-        return base_url
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _is_not_the_key(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[A-Za-z_]\w{0,27}", name):
-            raise ValueError("give the name of an environment variable, not the key itself")
         return name
 
     @model_validator(mode="after")
@@ -102,14 +118,28 @@ class BackendConfig(_Section):
         return self.api_key_env or self.host.api_key_env
 
     def api_key(self) -> str | None:
-        if (variable := self.resolved_key_env()) is None:
-            return None
-        key = os.environ.get(variable, "").strip()
-        if not key:
-            raise ConfigError(f"backend {self.name!r} needs its key: set {variable}")
-        if not (key.isascii() and key.isprintable()):
-            raise ConfigError(f"{variable} holds a line break or a character that no key has; set it again")
-        return key
+        return _read_key(self.resolved_key_env(), f"backend {self.name!r}")
+
+
+class EncoderConfig(_Section):
+    """A vLLM pooling server that runs the encoder."""
+
+    base_url: _BaseUrl
+    api_key_env: _KeyVariable | None = None
+
+    def server(self, timeout_s: float) -> EncoderServer:
+        return EncoderServer(self.base_url, timeout_s, _read_key(self.api_key_env, "the encoder"))
+
+
+def encoder_server(url: str | None) -> EncoderServer | None:
+    """What `--encoder-url` means. Nobody waits on a batch job, so it is patient."""
+    if url is None:
+        return None
+    variable = ENCODER_KEY_VARIABLE if os.environ.get(ENCODER_KEY_VARIABLE) else None
+    try:
+        return EncoderConfig(base_url=url, api_key_env=variable).server(timeout_s=120)
+    except ValidationError as error:
+        raise ConfigError(f"--encoder-url: {describe_invalid(error)}") from error
 
 
 class Limits(_Section):
@@ -131,6 +161,7 @@ class Faults(_Section):
 
 class RouterConfig(_Section):
     probe: Path | None = None  # None: the starter probe
+    encoder: EncoderConfig | None = None  # None: it runs in this process
     backends: list[BackendConfig] = Field(min_length=1)
     reference: str | None = None  # None: the most accurate backend
     passthrough: str | None = None  # None: other models are a 404

@@ -69,7 +69,8 @@ class Router:
         if not isinstance(config, RouterConfig):
             config = load_config(Path(config))
         offers = [Offer(backend.name, backend.resolved_price(), backend.head) for backend in config.backends]
-        return cls(load_probe(config.probe or STARTER_PROBE), offers, config.reference, config.policy)
+        server = config.encoder.server(config.limits.encoder_timeout_s) if config.encoder else None
+        return cls(load_probe(config.probe or STARTER_PROBE, server), offers, config.reference, config.policy)
 
     @property
     def summary(self) -> str:

@@ -1,0 +1,10 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+EncoderUrl = Annotated[
+    str | None,
+    Option(help="A vLLM server that runs the encoder; see `proberoute export`. Default: run it here."),
+]
