@@ -2,11 +2,11 @@
 
 import string
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 from proberoute.probes.asking import (
     is_only_documents,
+    is_question,
     leans_on_context,
     without_agent_text,
     without_documents,
@@ -42,10 +42,10 @@ def scoring_text(messages: Messages) -> str:
     turns = _spoken_turns_backward(messages)
     chain = [next((text for role, text in turns if role == "user"), "")]  # newest first
     plan = ""
-    for role, text in islice(turns, _TURNS_OF_CONTEXT):
+    for role, text in turns:
         if role == "assistant":
             plan = plan or text
-        elif leans_on_context(chain[-1], after_question=plan.rstrip().endswith(("?", "？"))):
+        elif len(chain) < _TURNS_OF_CONTEXT and leans_on_context(chain[-1], is_question(plan)):
             chain += [plan, text]
             plan = ""
         else:
@@ -98,11 +98,11 @@ def _spoken_turns_backward(messages: Messages) -> Iterator[tuple[str, str]]:
             else:
                 documents = ""
                 yield "user", asked
-        elif message.get("role") == "assistant" and (text := message_text(message)):
+        elif message.get("role") == "assistant":
             if documents:
                 yield "user", documents
                 documents = ""
-            yield "assistant", text
+            yield "assistant", message_text(message)
     if documents:
         yield "user", documents
 

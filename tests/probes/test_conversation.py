@@ -10,6 +10,7 @@ QUESTION = "Who signed the treaty in 1648?"
 DOCUMENTS = "\n\n".join(
     f"[{number}] The council met again in spring, and nothing came of it." * 3 for number in range(40)
 )
+PROSE = "The council met again in spring, and nothing came of it.\n\n" * 80
 
 
 def user(content):
@@ -39,6 +40,15 @@ def test_one_user_message_scores_as_its_own_text_in_any_form(text):
         "Sí, adelante con todo el plan",
         "👍",
         "Can you do that in Rust?",
+        "Can you make it faster without using any extra memory?",
+        "That's wrong, the second lemma doesn't hold when n is even",
+        "Please make the changes you described",
+        "Yes, but " + "keep the old interface working for the other teams, " * 4,
+        "Bitte setze den Plan jetzt genau so um",
+        "Kannst du das auch in Rust schreiben?",
+        "そのプランで実装してください",
+        "能不能把它改成不用锁的版本？",
+        "Реализуй предложенный вариант целиком",
     ],
 )
 def test_a_reply_that_leans_on_the_conversation_is_scored_with_it(reply):
@@ -53,6 +63,8 @@ def test_a_reply_that_leans_on_the_conversation_is_scored_with_it(reply):
         "法国的首都是哪里？",
         "Write a haiku about autumn rain.",
         "Prove that the square root of 2 is irrational.",
+        "Write a function that reverses a string and returns it in capitals.",
+        "¿Cuál es la capital de Francia?",
     ],
 )
 def test_a_new_question_is_scored_alone(question):
@@ -71,6 +83,11 @@ def test_a_run_of_short_replies_reaches_back_to_the_task_and_no_further():
     assert scoring_text([*history, user("continue")]) == "\n\n".join([TASK, PLAN, "yes", "Done.", "continue"])
 
 
+def test_the_task_is_found_behind_an_agents_many_steps():
+    history = [user(TASK), *[assistant("Reading a file.")] * 50, assistant(PLAN), user("yes")]
+    assert scoring_text(history) == f"{TASK}\n\n{PLAN}\n\nyes"
+
+
 def test_a_plan_with_no_request_before_it_is_still_context():
     assert scoring_text([assistant(PLAN), user("yes")]) == f"{PLAN}\n\nyes"
 
@@ -84,6 +101,8 @@ def test_a_plan_with_no_request_before_it_is_still_context():
         user("<tool_response>4</tool_response>"),
         {"role": "tool", "tool_call_id": "a", "content": "4"},
         {"type": "function_call_output", "call_id": "a", "output": "4"},
+        user("[read_file for 'queue.c'] Result:\nint main();"),
+        user("[Request interrupted by user]"),
         user("  "),
     ],
 )
@@ -105,9 +124,15 @@ def test_what_an_agent_adds_is_passed_over(boilerplate):
         [f"Question: {QUESTION}\n\nSources:\n{DOCUMENTS}"],
         [QUESTION, f"Retrieved documents:\n{DOCUMENTS}"],
         [DOCUMENTS, QUESTION],
+        [f"{PROSE}\n\nQuestion: {QUESTION}\nHelpful Answer:"],
+        [f"{DOCUMENTS}\n\n{QUESTION}"],
+        [f"Answer using only the text below.\n\n{PROSE}\n\n{QUESTION}"],
+        [f"Contexto:\n{PROSE}\n\nPregunta: {QUESTION}\nRespuesta:"],
+        [f"已知信息：\n{PROSE}\n问题：{QUESTION}\n回答："],
+        [f"<rules>{PROSE}</rules>\n<user_query>\n{QUESTION}\n</user_query>"],
         [[{"type": "document", "source": {"data": DOCUMENTS}}, {"type": "text", "text": QUESTION}]],
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_retrieved_documents_do_not_drown_the_question(turns):
     assert scoring_text([user(turn) for turn in turns]) == QUESTION
@@ -117,10 +142,13 @@ def test_retrieved_documents_do_not_drown_the_question(turns):
     "text",
     [
         "def f():\n    return g()\n" * 200 + "\nWhat is wrong here?",
+        "Here is my source file:\n" + "def f():\n    return g()\n" * 200 + "\nWhy does f deadlock?",
+        "def f():\n    return g()\n" * 200 + "\nQuestion: what is wrong here?",
+        f"{PROSE}Who owns the zebra?",
         f"Context:\n{DOCUMENTS}",
         "<context>" * 200_000,
     ],
-    ids=["code", "only documents", "unclosed tags"],
+    ids=["code", "introduced code", "code and a label", "puzzle", "only documents", "unclosed tags"],
 )
 def test_a_long_task_stays_whole(text):
     assert scoring_text([user(text)]) == text
