@@ -21,6 +21,11 @@ _FEATURE_PARAMS: dict[str, Feature] = {
     **dict.fromkeys(("stop", "stop_sequences"), "stop"),
     "audio": "audio",
 }
+# Tools that the provider itself runs or defines. Another host may answer as if they were not there.
+_PROVIDERS_TOOLS = (
+    *("web_search", "web_fetch", "file_search", "code_interpreter", "code_execution", "image_generation"),
+    *("mcp", "computer", "bash_", "text_editor_"),
+)
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 
 
@@ -42,6 +47,7 @@ class Call:
         )
         self.answers = _positive(body.get("n")) or 1
         self.needs = frozenset(self._features())
+        self.needs_provider = _needs_provider(body)
         self.text = scoring_text(self.history)
 
     def surely_fits(self, tokens: float) -> bool:
@@ -89,6 +95,15 @@ def parts_of(node: Any) -> Iterator[Json]:
             yield item
             if not isinstance(inner := item.get("content") or item.get("output") or "", str):
                 yield from parts_of(inner)
+
+
+def _needs_provider(body: Json) -> bool:
+    if body.get("web_search_options") is not None or body.get("mcp_servers") or body.get("prompt"):
+        return True  # `prompt` names a template stored there
+    tools = body.get("tools")
+    return isinstance(tools, list) and any(
+        isinstance(tool, dict) and str(tool.get("type")).startswith(_PROVIDERS_TOOLS) for tool in tools
+    )
 
 
 def _positive(value: Any) -> int | None:

@@ -19,7 +19,7 @@ _MISMATCH_WORDS = re.compile(
     rb"context.{0,10}(length|limit|window|size)|too (long|large|many)|maximum (allowed )?number of"
     rb"|tokens\W{1,3}must be (<|less)|reduce the length"
     rb"|(not |n't |un|only )support|not a multimodal|enable-auto-tool-choice|--jinja"
-    rb"|unexpected (message )?role|roles must alternate|reasoning_content|thought.signature"
+    rb"|unexpected (message )?role|roles must alternate|reasoning_content|thought.signature|tool call id was"
     rb"|(unknown|unrecognized) (parameter|field|name|variant|request argument)|extra inputs",
     re.IGNORECASE,
 )

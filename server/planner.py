@@ -38,7 +38,7 @@ class Planner:
             return fixed
 
         backends = list(self.backends.values())
-        eligible = [backend for backend in backends if backend.understands(call) and backend.has_room(call)]
+        eligible = [each for each in backends if self._understands(each, call) and each.has_room(call)]
         caller = self._tool_caller(call)
         eligible = eligible or [self._last_resort(call, caller)]
         if caller in eligible:
@@ -93,6 +93,10 @@ class Planner:
             key=lambda backend: (call.api.name in backend.apis, backend.is_reference, backend.accuracy),
         )
 
+    def _understands(self, backend: Backend, call: Call) -> bool:
+        is_at_home = backend.config.base_url == self.reference.config.base_url
+        return backend.understands(call) and (is_at_home or not call.needs_provider)
+
     def _tool_caller(self, call: Call) -> Backend | None:
         # An unknown call is scored by the person's turn again, which repeats the decision that led to it.
         state = answered_call(call)
@@ -106,7 +110,7 @@ class Planner:
             allowed or self.backends.values(),
             key=lambda backend: (
                 call.api.name in backend.apis,
-                backend.understands(call),
+                self._understands(backend, call),
                 backend.window,
                 backend is caller,
                 backend.is_reference,

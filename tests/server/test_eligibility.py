@@ -3,7 +3,7 @@
 import pytest
 
 from tests.server.mock_backend import failure
-from tests.server.rig import EASY, HARD, assistant, route_of, user
+from tests.server.rig import EASY, HARD, assistant, request_body, route_of, user
 
 LONG_HISTORY = [user("word " * 4000), assistant("Noted."), user(EASY)]
 IMAGES = {
@@ -92,6 +92,23 @@ def test_a_backend_is_spared_what_it_does_not_accept(start, feature, fields):
     assert route_of(rig.ask(**fields)) == ("strong", "unsupported")
     assert rig.ask(model="cheap", **fields).status_code == 400
     assert route_of(rig.ask()) == ("cheap", "routed")
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        ("/chat/completions", {"web_search_options": {}}),
+        ("/responses", {"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}),
+        ("/responses", {"prompt": {"id": "pmpt_1"}}),
+        ("/messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+    ],
+)
+def test_a_providers_own_tools_stay_at_the_references_host(start, path, fields):
+    rig = start()
+    body = request_body(path=path) | fields
+    assert route_of(rig.post(path, json=body)) == ("strong", "unsupported")
+    one_host = start(cheap={"base_url": rig.strong.url}, strong={"base_url": rig.strong.url})
+    assert route_of(one_host.post(path, json=body)) == ("cheap", "routed")
 
 
 def test_a_request_goes_only_to_a_backend_that_speaks_its_api(start):
