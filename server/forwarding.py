@@ -54,6 +54,7 @@ class Forwarding:
             else:
                 await self._stream.end()
         finally:
+            self._outcome.first_token_s = self._stream.first_output_s
             if heartbeat:
                 heartbeat.cancel()
 

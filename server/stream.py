@@ -36,6 +36,7 @@ class ClientStream:
         self._first_event_at: float | None = None
         self._events = 0
         self.is_committed = False  # events of this backend have gone out, or must
+        self.first_output_s: float | None = None  # since the request arrived
         self.has_ended = False  # the API's last event, or an error event, is on its way
 
     @property
@@ -49,6 +50,10 @@ class ClientStream:
 
     def add_comment(self, comment: bytes) -> None:
         self._pending.append(comment)
+
+    def note_output(self) -> None:
+        self.is_committed = True
+        self.first_output_s = self.first_output_s or time.monotonic() - self._exchange.arrived
 
     async def send(self, event: bytes) -> None:
         """`add` and `flush` in one, for when nothing is pending."""
@@ -104,7 +109,7 @@ class EventRelay:
         try:
             async for chunk in chunks:
                 if (
-                    stream.is_committed
+                    stream.first_output_s
                     and not (splitter.rest or self._usage_event)
                     and (text := as_text(chunk))
                 ):
@@ -151,7 +156,8 @@ class EventRelay:
             raise reported_fault(self._backend, self._reading.error)
         stream.add(client.redact_answer(event))
         stream.has_ended |= kind is Event.END
-        stream.is_committed |= kind is not Event.QUIET
+        if kind is not Event.QUIET:
+            stream.note_output()
 
     def _read(self, data: bytes) -> Event:
         if data == b"[DONE]":

@@ -210,6 +210,7 @@ def test_a_slow_failure_falls_back_while_only_comments_have_gone_out(start, path
         *comment.splitlines()
     }
     assert events == b"".join(STREAMED[path]("strong"))
+    assert rig.metric("first_token_seconds_count", backend="strong") == 1
 
 
 def test_the_sdks_read_through_heartbeats(start):
