@@ -11,7 +11,8 @@ from proberoute.probes.prediction import Floats, Ints
 from proberoute.router.policies import CascadePolicy, Policy, ReferencePolicy, UtilityPolicy, decide
 from proberoute.router.promise import Evidence, cost_weights
 
-_STEPS = 200
+_THRESHOLDS = 200
+_MIXES = 1000  # between two models: a coarser grid would understate what a blind mix saves
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def utility_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
 
 
 def cascade_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
-    thresholds = np.unique(np.quantile(evidence.forecast.p_success, np.linspace(0, 1, _STEPS)))[::-1]
+    thresholds = np.unique(np.quantile(evidence.forecast.p_success, np.linspace(0, 1, _THRESHOLDS)))[::-1]
     return _trace([CascadePolicy(float(threshold)) for threshold in thresholds], evidence, bootstrap)
 
 
@@ -71,7 +72,7 @@ def blind_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
     """Random mixes of the models that give the most accuracy for their cost, found in hindsight."""
     accuracy, cost_usd = bootstrap.mean(evidence.score), bootstrap.mean(evidence.cost_usd)
     alone, hull = np.eye(accuracy.shape[1]), _hull(accuracy[0], cost_usd[0])
-    mixes = [np.linspace(alone[dear], alone[cheap], _STEPS, endpoint=False) for dear, cheap in pairwise(hull)]
+    mixes = [np.linspace(alone[dear], alone[cheap], _MIXES, endpoint=False) for dear, cheap in pairwise(hull)]
     shares = np.vstack([alone[evidence.forecast.reference], *mixes, alone[hull[-1]]]).T
     return Frontier(accuracy @ shares, cost_usd @ shares)
 
