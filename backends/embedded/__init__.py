@@ -10,8 +10,8 @@ REVISIONS = {
 }
 CONTEXT_WINDOW = 8192
 
-# Nobody bills for these. They follow the compute: a dollar a million tokens for each billion parameters.
+# Nobody bills for these. They stand ten to one, about as a provider's large and small models do.
 NOMINAL_PRICES = {
-    CHEAP_MODEL: Price(input=0.135, output=0.135),
-    STRONG_MODEL: Price(input=0.36, output=0.36),
+    CHEAP_MODEL: Price(input=0.1, output=0.1),
+    STRONG_MODEL: Price(input=1, output=1),
 }

@@ -28,7 +28,7 @@ def fit_familiarity(states: Floats, log_lengths: Floats, folds: Ints) -> tuple[F
             distances[rows] = detector.distances(states[rows])
 
     # Noise in a mean falls with the square root of the length.
-    knots = np.linspace(*np.quantile(log_lengths, [0.002, 0.9]), 16)
+    knots = np.linspace(np.quantile(log_lengths, 0.002), np.quantile(log_lengths, 0.9), 16)
     noise = np.interp(log_lengths, knots, np.exp(-knots / 2))
     noise_offsets = noise - noise.mean()
     slopes = noise_offsets @ distances / (noise_offsets @ noise_offsets + 1e-6)

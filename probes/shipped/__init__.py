@@ -4,4 +4,5 @@ from pathlib import Path
 
 STARTER_PROBE = Path(__file__).parent / "starter"
 EMBEDDED_PROBE = Path(__file__).parent / "embedded"
-EMBEDDED_COST_WEIGHT = 1000.0
+# About the largest weight that lost under a point on the held-out predictions for the training rows.
+EMBEDDED_COST_WEIGHT = 6000.0

@@ -1,0 +1,134 @@
+"""A whole decision over HTTP, beside the paper's full forward pass and XLM-R base, with the same threads.
+
+OMP_NUM_THREADS=1 python -m benchmarks.decision
+"""
+
+import asyncio
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+import aiohttp
+import psutil
+import torch
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+from benchmarks.public_sets import print_row
+from proberoute.probes.checkpoint import DEFAULT_ENCODER, find_checkpoint
+
+ROUNDS = {32: 15, 128: 15, 1000: 3, 20_000: 1}  # of the peers; each round times several decisions
+TOGETHER = 32
+BACKENDS = [
+    {
+        "name": name,
+        "base_url": "http://127.0.0.1:1/v1",
+        "model": name,
+        "price": {"input": rate, "output": rate},
+    }
+    for name, rate in (("cheap", 1), ("strong", 10))
+]
+FOLDER = find_checkpoint(DEFAULT_ENCODER).folder
+TOKENIZER = AutoTokenizer.from_pretrained(FOLDER)
+WORDS = sorted(token[1:] for token in TOKENIZER.get_vocab() if re.fullmatch("Ġ[a-z]{3,7}", token))
+
+
+def new_prompt(tokens: int) -> str:
+    """Never the same twice, so that no cache can help. Each word is one token."""
+    return "Why " + " ".join(random.choices(WORDS, k=tokens - 1))
+
+
+@contextmanager
+def gateway() -> Iterator[tuple[str, psutil.Process, float]]:
+    with tempfile.TemporaryDirectory() as folder:
+        (config := Path(folder, "router.yaml")).write_text(json.dumps({"backends": BACKENDS}))
+        command = [sys.executable, "-m", "proberoute", "serve", "--config", config, "--port", "0"]
+        start = time.perf_counter()
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        ) as server:
+            try:
+                url = server.stdout.readline().split()[-1]
+                yield url, psutil.Process(server.pid), time.perf_counter() - start
+            finally:
+                server.terminate()
+
+
+async def decide_ms(url: str, batches: list[list[str]]) -> list[float]:
+    """The time for each batch of simultaneous decisions."""
+
+    async def decide(prompt: str) -> None:
+        body = {"model": "auto", "messages": [{"role": "user", "content": prompt}]}
+        async with session.post(f"{url}/route", json=body) as reply:
+            if not (await reply.json())["candidates"]:
+                raise RuntimeError("the encoder did not run")
+
+    times = []
+    async with aiohttp.ClientSession() as session:
+        for prompts in batches:
+            start = time.perf_counter()
+            await asyncio.gather(*map(decide, prompts))
+            times.append(1000 * (time.perf_counter() - start))
+    return times
+
+
+def forward_ms(model: torch.nn.Module, window: int) -> Callable[[int, int], float]:
+    """Peers get token ids, cut to their window: no HTTP, no tokenising and no template."""
+
+    def run(tokens: int, prompts: int) -> float:
+        ids = torch.randint(100, 40_000, (prompts, min(tokens, window)))
+        start = time.perf_counter()
+        with torch.inference_mode():
+            model(ids)
+        return 1000 * (time.perf_counter() - start)
+
+    run(8, 1)
+    return run
+
+
+def main() -> None:
+    formats = {
+        dtype: forward_ms(AutoModelForCausalLM.from_pretrained(FOLDER, dtype=dtype), 8192)
+        for dtype in (torch.float32, torch.bfloat16)
+    }
+    fastest = min(formats, key=lambda dtype: min(formats[dtype](128, 1) for _ in range(2)))
+    xlm_r = AutoModel.from_pretrained("FacebookAI/xlm-roberta-base", dtype=torch.float32)
+    peers = formats[fastest], forward_ms(xlm_r, 512)
+
+    with gateway() as (url, process, ready_s):
+        print(f"{torch.get_num_threads()} thread(s); the paper's way is faster in {fastest}.")
+        print_row("tokens", "at once", "proberoute, ms", "the paper's way", "XLM-R base", heading=True)
+        for together in (1, TOGETHER):
+            for tokens, rounds in ROUNDS.items():
+                # A long prompt alone already fills the cores, so there the peers take theirs in turn.
+                batch = together if tokens <= 128 else 1
+                runs = []
+                for _ in range(rounds if together == 1 else 1):
+                    batches = [
+                        [new_prompt(tokens) for _ in range(together)]
+                        for _ in range(5 if together == 1 else 3)
+                    ]
+                    ours = median(asyncio.run(decide_ms(url, batches)))
+                    runs.append([ours, *(peer(tokens, batch) * together / batch for peer in peers)])
+                ours, *theirs = map(median, zip(*runs, strict=True))
+                print_row(
+                    f"{tokens:,}",
+                    together,
+                    f"{ours:,.0f}",
+                    *(f"{ms:,.0f} ms, {ms / ours:.1f}x" for ms in theirs),
+                )
+        for name, size in (("2 KB", 2000), ("1 MB", 1_000_000)):
+            times = asyncio.run(decide_ms(url, [[new_prompt(size // 4)[:size]] for _ in range(9)]))
+            print(f"A prompt of {name}: {median(times):.0f} ms.")
+        print(f"Ready in {ready_s:.1f} s; {process.memory_info().rss / 1e6:.0f} MB resident at the end.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Encoder size and depth against quality and time, on pika-math's test rows.
+
+OMP_NUM_THREADS=1 python -m benchmarks.encoders DATA_FOLDER
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import public_sets
+from benchmarks.public_sets import cell, print_row
+from proberoute.lab.evaluation import metrics
+from proberoute.lab.evaluation.baselines import tfidf_prediction
+from proberoute.lab.evaluation.bootstrap import Bootstrap
+from proberoute.lab.evaluation.frontier import outcomes
+from proberoute.lab.examples import training_examples
+from proberoute.lab.features import cached_states
+from proberoute.lab.predict import predict
+from proberoute.lab.train import train_probe
+from proberoute.probes.encoder import Encoder
+from proberoute.probes.prediction import Prediction
+from proberoute.probes.spec import pin_encoder
+from proberoute.router.router import Router
+
+WEAK, STRONG = "Qwen/Qwen2.5-Math-1.5B-Instruct", "openai/gpt-oss-20b"
+DEPTHS = {
+    "SmolLM2-135M-Instruct": (12, 6, 3),
+    "SmolLM2-360M-Instruct": (12, 6),
+}  # deepest first: one pass
+
+
+def cpu_ms(encoder: Encoder) -> float:
+    times = []
+    for prompt in np.random.default_rng(0).integers(100, 40_000, (21, 128)).tolist():
+        start = time.process_time()
+        encoder.encode([prompt])
+        times.append(time.process_time() - start)
+    return 1000 * float(np.median(times))
+
+
+def main(data: Path) -> None:
+    public = public_sets.load(data, "pika-math")
+    is_test = np.array(public.results.prompts.splits) == "test"
+    examples, test = training_examples(public.results), public.results.take(is_test)
+    texts, bootstrap = test.prompts.texts, Bootstrap.over(public.hashes[is_test])
+    pair = [test.models.index(model) for model in (WEAK, STRONG)]
+
+    def quality(prediction: Prediction) -> np.ndarray:
+        auroc = metrics.mean_over_models(metrics.aurocs(prediction.p_success, test.score, bootstrap))
+        gains = (np.diff(values[:, pair])[:, 0] for values in (prediction.p_success, test.score))
+        return np.array([auroc, metrics.apgr(*gains, bootstrap)])
+
+    baseline = quality(tfidf_prediction(examples, texts))
+    print_row("encoder", "layers", "CPU ms", "mean AUROC", "APGR", "APGR over TF-IDF", heading=True)
+    print_row("TF-IDF", "", "", *(cell(draws, 1, 3) for draws in baseline), "")
+    for name, depths in DEPTHS.items():
+        for depth in depths:
+            encoder = Encoder(pin_encoder(f"HuggingFaceTB/{name}", depth))
+            cached_states(encoder, texts, encoder.spec.layers[-1:])
+            probe = train_probe(examples, encoder)
+            auroc, apgr = quality(predict(probe, texts))
+            layers = f"{probe.card.encoder.depth} of {depth} tried"
+            figures = (cell(draws, 1, 3) for draws in (auroc, apgr, apgr - baseline[1]))
+            print_row(name, layers, f"{cpu_ms(probe.encoder):.0f}", *figures)
+
+    probe = public_sets.train(public.results)
+    print_row("reference", "saved", "points lost", "promised on the training rows", heading=True)
+    for reference in (STRONG, "Qwen/Qwen2.5-Math-7B-Instruct"):
+        router = Router(probe, public.offers, reference)
+        evidence = public_sets.evidence(router, predict(probe, texts), test)
+        shifted = outcomes([router.decide(evidence.forecast)], evidence, bootstrap)
+        print_row(reference, cell(shifted.saving[:, 1]), cell(shifted.loss[:, 1], digits=1), router.summary)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

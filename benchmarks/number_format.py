@@ -1,0 +1,57 @@
+"""What int8 costs against fp32, and whether a probe trained in one holds in the other, on pika-math.
+
+python -m benchmarks.number_format DATA_FOLDER
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks import public_sets
+from benchmarks.public_sets import cell, print_row
+from proberoute.lab.evaluation.bootstrap import Bootstrap
+from proberoute.lab.evaluation.metrics import aurocs, mean_over_models
+from proberoute.lab.examples import training_examples
+from proberoute.lab.features import cached_states
+from proberoute.lab.predict import predict
+from proberoute.lab.train import train_probe
+from proberoute.probes.encoder import Encoder
+from proberoute.probes.engines.fp32 import Fp32Engine
+
+TRAINING_PROMPTS = 3000
+
+
+def main(data: Path) -> None:
+    public = public_sets.load(data, "pika-math")
+    is_test = np.array(public.results.prompts.splits) == "test"
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(~is_test))[:TRAINING_PROMPTS]
+    examples, test = training_examples(public.results.take(rows)), public.results.take(is_test)
+    texts, int8 = test.prompts.texts, public_sets.default_encoder()
+    fp32 = Encoder(int8.spec)
+    fp32.engine = Fp32Engine(fp32.checkpoint, fp32.spec)
+
+    probes = {"int8": train_probe(examples, int8)}
+    # The fp32 features get a cache of their own.
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, PROBEROUTE_CACHE=cache):
+        cached_states(fp32, texts)
+        probes["fp32"] = train_probe(examples, fp32)
+        predictions = {(name, "fp32"): predict(probe, texts) for name, probe in probes.items()}
+    predictions |= {(name, "int8"): predict(probe, texts) for name, probe in probes.items()}
+
+    bootstrap = Bootstrap.over(public.hashes[is_test])
+    auroc = {
+        key: mean_over_models(aurocs(each.p_success, test.score, bootstrap))
+        for key, each in predictions.items()
+    }
+    print_row("trained in", "served in", "mean AUROC", "less fp32's, paired", "unfamiliar", heading=True)
+    for key, prediction in predictions.items():
+        figures = f"{auroc[key][0]:.4f}", cell(auroc[key] - auroc["fp32", "fp32"], 1, 4)
+        print_row(*key, *figures, f"{1 - prediction.familiar.mean():.1%}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
