@@ -14,20 +14,17 @@ from benchmarks.public_sets import cell, print_row
 from proberoute.lab.evaluation import metrics
 from proberoute.lab.evaluation.baselines import tfidf_prediction
 from proberoute.lab.evaluation.bootstrap import Bootstrap
-from proberoute.lab.evaluation.frontier import outcomes
-from proberoute.lab.examples import training_examples
 from proberoute.lab.features import cached_states
 from proberoute.lab.predict import predict
 from proberoute.lab.train import train_probe
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.prediction import Prediction
 from proberoute.probes.spec import pin_encoder
-from proberoute.router.router import Router
 
 WEAK, STRONG = "Qwen/Qwen2.5-Math-1.5B-Instruct", "openai/gpt-oss-20b"
 DEPTHS = {
     "SmolLM2-135M-Instruct": (12, 6, 3),
-    "SmolLM2-360M-Instruct": (12, 6),
+    "SmolLM2-360M-Instruct": (10, 5),
 }  # deepest first: one pass
 
 
@@ -41,10 +38,8 @@ def cpu_ms(encoder: Encoder) -> float:
 
 
 def main(data: Path) -> None:
-    public = public_sets.load(data, "pika-math")
-    is_test = np.array(public.results.prompts.splits) == "test"
-    examples, test = training_examples(public.results), public.results.take(is_test)
-    texts, bootstrap = test.prompts.texts, Bootstrap.over(public.hashes[is_test])
+    examples, test = public_sets.small_pika_math(data)
+    texts, bootstrap = test.prompts.texts, Bootstrap.over(np.arange(len(test)))
     pair = [test.models.index(model) for model in (WEAK, STRONG)]
 
     def quality(prediction: Prediction) -> np.ndarray:
@@ -64,14 +59,6 @@ def main(data: Path) -> None:
             layers = f"{probe.card.encoder.depth} of {depth} tried"
             figures = (cell(draws, 1, 3) for draws in (auroc, apgr, apgr - baseline[1]))
             print_row(name, layers, f"{cpu_ms(probe.encoder):.0f}", *figures)
-
-    probe = public_sets.train(public.results)
-    print_row("reference", "saved", "points lost", "promised on the training rows", heading=True)
-    for reference in (STRONG, "Qwen/Qwen2.5-Math-7B-Instruct"):
-        router = Router(probe, public.offers, reference)
-        evidence = public_sets.evidence(router, predict(probe, texts), test)
-        shifted = outcomes([router.decide(evidence.forecast)], evidence, bootstrap)
-        print_row(reference, cell(shifted.saving[:, 1]), cell(shifted.loss[:, 1], digits=1), router.summary)
 
 
 if __name__ == "__main__":

@@ -15,21 +15,15 @@ from benchmarks import public_sets
 from benchmarks.public_sets import cell, print_row
 from proberoute.lab.evaluation.bootstrap import Bootstrap
 from proberoute.lab.evaluation.metrics import aurocs, mean_over_models
-from proberoute.lab.examples import training_examples
 from proberoute.lab.features import cached_states
 from proberoute.lab.predict import predict
 from proberoute.lab.train import train_probe
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.engines.fp32 import Fp32Engine
 
-TRAINING_PROMPTS = 3000
-
 
 def main(data: Path) -> None:
-    public = public_sets.load(data, "pika-math")
-    is_test = np.array(public.results.prompts.splits) == "test"
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(~is_test))[:TRAINING_PROMPTS]
-    examples, test = training_examples(public.results.take(rows)), public.results.take(is_test)
+    examples, test = public_sets.small_pika_math(data)
     texts, int8 = test.prompts.texts, public_sets.default_encoder()
     fp32 = Encoder(int8.spec)
     fp32.engine = Fp32Engine(fp32.checkpoint, fp32.spec)
@@ -42,7 +36,7 @@ def main(data: Path) -> None:
         predictions = {(name, "fp32"): predict(probe, texts) for name, probe in probes.items()}
     predictions |= {(name, "int8"): predict(probe, texts) for name, probe in probes.items()}
 
-    bootstrap = Bootstrap.over(public.hashes[is_test])
+    bootstrap = Bootstrap.over(np.arange(len(test)))
     auroc = {
         key: mean_over_models(aurocs(each.p_success, test.score, bootstrap))
         for key, each in predictions.items()

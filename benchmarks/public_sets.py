@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from proberoute.lab.evaluation.bootstrap import interval
-from proberoute.lab.examples import training_examples
+from proberoute.lab.examples import Examples, training_examples
 from proberoute.lab.tables import Results, read_results
 from proberoute.lab.train import train_probe
 from proberoute.probes.encoder import Encoder
@@ -88,3 +88,11 @@ def share(hits: Bools) -> str:
     """A percentage and its exact 95% interval."""
     low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci()
     return f"{100 * hits.mean():.1f} ({100 * low:.0f} to {100 * high:.0f})"
+
+
+def small_pika_math(data: Path) -> tuple[Examples, Results]:
+    """3,000 of its training prompts, which keeps runs with several encoders short, and its test rows."""
+    results = load(data, "pika-math").results
+    is_test = np.array(results.prompts.splits) == "test"
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(~is_test))[:3000]
+    return training_examples(results.take(rows)), results.take(is_test)

@@ -64,6 +64,19 @@ def plot(runs: dict[str, dict[str, Frontier]], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def under_a_shift(data: Path) -> None:
+    """pika-math's test rows are harder for the Qwen models than its training rows."""
+    public = public_sets.load(data, "pika-math")
+    test = public.results.take(np.array(public.results.prompts.splits) == "test")
+    probe, bootstrap = public_sets.train(public.results), Bootstrap.over(np.arange(len(test)))
+    print_row("reference", "saved", "points lost", "on the training rows", heading=True)
+    for reference in ("openai/gpt-oss-20b", "Qwen/Qwen2.5-Math-7B-Instruct"):
+        router = Router(probe, public.offers, reference)
+        evidence = public_sets.evidence(router, predict(probe, test.prompts.texts), test)
+        shifted = outcomes([router.decide(evidence.forecast)], evidence, bootstrap)
+        print_row(reference, cell(shifted.saving[:, 1]), cell(shifted.loss[:, 1], digits=1), router.summary)
+
+
 def main(data: Path, plot_path: Path) -> None:
     sets = {name: public_sets.load(data, name) for name in SAVINGS_SETS}
     columns = (*(f"{name}, hindsight" for name in ROUTERS), "promise, saved", "promise, points lost")
@@ -92,3 +105,4 @@ def main(data: Path, plot_path: Path) -> None:
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]), Path(sys.argv[2]))
+    under_a_shift(Path(sys.argv[1]))
