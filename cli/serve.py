@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,8 +19,18 @@ def serve(
         str, typer.Option(help="Any but a loopback address needs PROBEROUTE_API_KEYS.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes to serve with: one a core.")] = 1,
+    replica: Annotated[
+        bool,
+        typer.Option(
+            "--replica", help="Other gateways share this one's traffic: never guess which backend made state."
+        ),
+    ] = False,
 ) -> None:
-    """Run the gateway. With no options, it routes between two small models on this machine."""
+    """Run the gateway. With no options, it routes between two small models on this machine.
+
+    SIGHUP reads the config and the probe again. SIGTERM lets open requests finish.
+    """
     if config and (cheap or strong or base_url):
         raise ConfigError("give either --config, or --cheap and --strong")
     if (cheap or strong or base_url) and not (cheap and strong):
@@ -27,16 +38,20 @@ def serve(
 
     from proberoute.router.config import load_config
     from proberoute.router.presets import pair_config
+    from proberoute.server.reloading import Hangups
     from proberoute.server.serving import reserved_port, run_gateway
+    from proberoute.server.workers import run_workers
 
+    hangups = Hangups()
+    run = run_gateway if workers == 1 else partial(run_workers, workers)
     with reserved_port(host, port) as listener:
         if config:
-            run_gateway(load_config(config), listener)
+            run(partial(load_config, config), listener, hangups, replica)
         elif cheap and strong:
-            run_gateway(pair_config(cheap, strong, base_url), listener)
+            run(partial(pair_config, cheap, strong, base_url), listener, hangups, replica)
         else:
             from proberoute.backends.embedded.config import NOMINAL_PRICES_NOTE, embedded_config
             from proberoute.backends.embedded.launch import embedded_models
 
             with embedded_models() as embedded_url:
-                run_gateway(embedded_config(embedded_url), listener, NOMINAL_PRICES_NOTE)
+                run(partial(embedded_config, embedded_url), listener, hangups, replica, NOMINAL_PRICES_NOTE)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
 from proberoute.backends.apis.api import Api
@@ -35,20 +35,23 @@ _LARGE_BODY = 2 * 2**20  # beyond this, reading a request would hold up the othe
 
 
 class Gateway:
-    def __init__(
-        self, config: RouterConfig, router: Router, client_keys: Iterable[str], predict: Predict
-    ) -> None:
-        self._config = config
-        self._gate = Gate(client_keys, config.limits)
-        self._conversations = Conversations()
-        self.metrics = Metrics(router.names)
-        scorer = Scorer(predict, config.limits, self.metrics)
-        self.planner = Planner(config, router, scorer, self._conversations)
+    """Serves one config. A reload makes another, with the same metrics and conversations."""
 
-        self.metrics.probe.labels(router.probe.version).set(1)
-        self.metrics.in_flight.set_function(lambda: self._gate.in_flight)
-        for name, backend in self.planner.backends.items():
-            self.metrics.backend_up.labels(name).set_function(partial(getattr, backend.health, "is_up"))
+    def __init__(
+        self,
+        config: RouterConfig,
+        router: Router,
+        client_keys: Iterable[str],
+        predict: Predict,
+        metrics: Metrics,
+        conversations: Conversations,
+        planner: type[Planner],
+    ) -> None:
+        self.config, self.router, self.metrics = config, router, metrics
+        self.gate = Gate(client_keys, config.limits)
+        self._conversations = conversations
+        self.scorer = Scorer(predict, config, metrics)
+        self.planner = planner(config, router, self.scorer, conversations)
 
         routes: list[tuple[tuple[str, ...], str, Handler]] = [
             *((("POST",), api.path, partial(self._generate, api)) for api in (CHAT, RESPONSES, MESSAGES)),
@@ -85,8 +88,8 @@ class Gateway:
             await backend.client.aclose()
 
     async def _serve(self, exchange: Exchange) -> None:
-        self._gate.refuse_web_pages(exchange)
-        with nullcontext() if exchange.path in _OPEN_PATHS else self._gate.admitting(exchange):
+        self.gate.refuse_web_pages(exchange)
+        with nullcontext() if exchange.path in _OPEN_PATHS else self.gate.admitting(exchange):
             await self._handler_for(exchange)()
 
     def _handler_for(self, exchange: Exchange) -> Handler:
@@ -107,7 +110,7 @@ class Gateway:
             plan = await self.planner.plan(call)
             with self._recording(exchange, api.name, plan) as outcome:
                 forwarding = Forwarding(exchange, call, outcome, self.planner.reference, self._conversations)
-                await forwarding.run(plan, self._config.faults.heartbeat_s)
+                await forwarding.run(plan, self.config.faults.heartbeat_s)
 
     async def _route(self, exchange: Exchange) -> None:
         call = await self._read_call(CHAT, exchange)
@@ -118,9 +121,9 @@ class Gateway:
         await exchange.reply_json(decision)
 
     async def _side_call(self, side: SideCall, exchange: Exchange, stored_id: str | None = None) -> None:
-        content = await read_body(exchange, self._config.limits)
+        content = await read_body(exchange, self.config.limits)
         request = SideRequest(side, exchange, content, self._conversations)
-        plan = request.plan(self.planner, self._config.limits, stored_id)
+        plan = request.plan(self.planner, self.config.limits, stored_id)
         async with exchange.while_client_waits():
             with self._recording(exchange, side.name, plan) as outcome:
                 await request.relay(plan.backends[0], outcome)
@@ -136,17 +139,17 @@ class Gateway:
 
     async def _metrics(self, exchange: Exchange) -> None:
         content_type = (b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode())
-        await exchange.reply(200, generate_latest(self.metrics.registry), [content_type])
+        await exchange.reply(200, self.metrics.exposition(), [content_type])
 
     async def _health(self, exchange: Exchange) -> None:
         # The port opens once the encoder has run, and a backend's outage is no reason to leave the pool.
         await exchange.reply_json({"status": "ok"})
 
     async def _read_call(self, api: Api, exchange: Exchange) -> Call:
-        raw = await read_body(exchange, self._config.limits)
+        raw = await read_body(exchange, self.config.limits)
 
         def read() -> Call:
-            return Call(api, parse_body(raw, self._config.limits), exchange.client)
+            return Call(api, parse_body(raw, self.config.limits), exchange.client)
 
         return await asyncio.to_thread(read) if len(raw) > _LARGE_BODY else read()
 
@@ -158,7 +161,7 @@ class Gateway:
             yield outcome
         finally:
             outcome.total_s = time.monotonic() - exchange.arrived
-            self.metrics.record(outcome)
+            self.metrics.record(outcome, self.planner.reference.name)
             log_outcome(outcome)
 
 

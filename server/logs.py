@@ -16,6 +16,7 @@ from proberoute.server.outcome import Outcome
 
 # A thread does the writing. If nothing reads the log, old lines are lost and requests go on.
 _lines: deque[bytes] = deque(maxlen=5000)
+_WHOLE_WRITE = 4096  # a pipe takes this much in one piece, so the lines of workers never mix
 
 
 def log(event: str, **fields: Any) -> None:
@@ -34,6 +35,7 @@ def log_outcome(outcome: Outcome) -> None:
         status=outcome.status,
         cost_usd=round(outcome.cost_usd, 9),
         saving_usd=round(outcome.reference_cost_usd - outcome.cost_usd, 9),
+        first_token_s=outcome.first_token_s and round(outcome.first_token_s, 4),
         total_s=round(outcome.total_s, 4),
         attempts=[
             {
@@ -69,10 +71,13 @@ def writing_logs() -> Iterator[None]:
 
     def write() -> None:
         while not stop.wait(0.1) or _lines:
-            data = memoryview(b"".join([_lines.popleft() for _ in range(len(_lines))]))
             with suppress(OSError):
-                while data:
-                    data = data[os.write(2, data) :]
+                while _lines:
+                    data = _lines.popleft()
+                    while _lines and len(data) + len(_lines[0]) <= _WHOLE_WRITE:
+                        data += _lines.popleft()
+                    while data:
+                        data = data[os.write(2, data) :]
 
     writer = threading.Thread(target=write, name="logs", daemon=True)
     handler = _LibraryHandler(logging.WARNING)

@@ -1,79 +1,166 @@
 """Prometheus metrics. Every label's values come from the config or from a fixed list."""
 
-from collections.abc import Iterable
+import math
+import mmap
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+from typing import Any
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-)
+from prometheus_client import Counter, Gauge, Histogram, Metric, disable_created_metrics, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
 
 from proberoute.server.outcome import Outcome
 
-_SECONDS = (0.001, 0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120, 600)
+SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+ABSENT = math.nan  # workers cannot delete a series from their files, so this value hides it
+
+REASONS = (
+    *("routed", "pinned", "passthrough", "backend_state", "tool_loop", "too_long", "unsupported"),
+    *("unfamiliar", "no_text", "overload", "encoder_error", "fallback", "reference"),
+)
+RESULTS = (
+    *("ok", "abandoned", "rejected", "rate_limited", "server_error"),
+    *("error_event", "broken_reply", "timeout", "unreachable"),
+)
+TOKEN_KINDS = ("input", "cached", "cache_write", "output", "reasoning")
+_USUAL_FAILURES = (400, 429, 499, 500, 502, 503, 504)
+_USUAL_REFUSALS = (
+    *("internal_error", "overloaded", "invalid_api_key", "rate_limit_exceeded", "model_not_found"),
+    *("previous_response_not_found", "state_origin_unknown"),
+)
+
+_DECISION_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_ANSWER_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900)
+_TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
 
 
-class Metrics:
-    def __init__(self, backends: Iterable[str]) -> None:
+class Metrics(Collector):
+    """One for each process. It outlives a reload, so counters never start again."""
+
+    def __init__(self, refresh_gauges: Callable[[], None]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+        self._refresh_gauges = refresh_gauges
+        self.declared: list[tuple[Counter | Gauge | Histogram, tuple[str, ...]]] = []
+        self._cpu_s = 0.0
+        counter, gauge, histogram = self._counter, self._gauge, self._histogram
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(name, text, labels, namespace="proberoute", registry=self.registry)
-
-        def gauge(name: str, text: str, *labels: str) -> Gauge:
-            return Gauge(name, text, labels, namespace="proberoute", registry=self.registry)
-
-        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(
-                name, text, labels, namespace="proberoute", registry=self.registry, buckets=buckets
-            )
-
-        self.requests = counter("requests", "Requests sent on to a backend.", "backend", "reason", "status")
-        self.refusals = counter("refusals", "Requests that the gateway itself refused.", "code")
+        self.requests = counter(
+            "requests",
+            "Requests sent on. 499: the client left. A failed stream has its fault's status.",
+            *("backend", "reason", "status"),
+        )
+        self.refusals = counter("refusals", "Requests that the gateway itself refused or failed.", "code")
         self.attempts = counter(
             "attempts", "Calls to backends, failed and abandoned ones too.", "backend", "result"
         )
         self.fallbacks = counter("fallbacks", "Times a request moved on from this backend.", "backend")
+        self.in_flight = gauge("requests_in_flight", "Requests being served.", "livesum")
+        self.backend_up = gauge(
+            "backend_up",
+            "0 while any worker skips this backend because it keeps failing.",
+            "livemin",
+            "backend",
+        )
+
         self.tokens = counter("tokens", "Tokens billed. The kinds do not overlap.", "backend", "kind")
         self.cost = counter("cost_usd", "Dollars spent, by reported or estimated usage.", "backend", "basis")
         self.reference_cost = counter(
-            "reference_cost_usd", "Estimate of what the reference backend would have charged.", "backend"
+            "reference_cost_usd",
+            "Estimate of what the reference would have charged for the requests that this backend answered.",
+            "backend",
         )
         self.saving = gauge(
-            "net_saving_usd", "Reference cost less dollars spent, since start-up. May be negative."
+            "net_saving_usd", "Reference cost less dollars spent, since start-up. May be negative.", "sum"
         )
         self.unpriced = counter("unpriced_attempts", "Calls whose price or usage is unknown.", "backend")
-        self.decide_time = histogram("decision_seconds", "Time from arrival to the decision.", _SECONDS)
-        self.total_time = histogram(
-            "request_seconds", "Time from arrival to the last byte.", _SECONDS, "backend"
+
+        self.scored = counter("scored_answers", "Requests that were answered and had a prediction.")
+        self.expected_right = counter(
+            "predicted_right_answers",
+            "Sum of p_success over scored answers, of the backend that answered and of the reference.",
+            "of",
         )
-        self.in_flight = gauge("requests_in_flight", "Requests being served.")
-        self.backend_up = gauge("backend_up", "0 while a backend that keeps failing is skipped.", "backend")
-        self.encoder_queue = gauge("encoder_queue", "Texts waiting for the encoder, or in it.")
+        self.p_success = histogram(
+            "p_success",
+            "Every backend's predicted chance of success, over scored answers.",
+            _TENTHS,
+            "backend",
+        )
+        self.loss_limit = gauge(
+            "max_quality_loss_ratio", "The policy's max_quality_loss. Absent under other policies.", "livemax"
+        )
+        self.unfamiliar = counter("unfamiliar_prompts", "Requests unlike those that the probe learned from.")
+
+        self.decide_time = histogram("decision_seconds", "Time from arrival to the decision.", _DECISION_S)
+        self.first_token_time = histogram(
+            "first_token_seconds", "Time from arrival to a stream's first output.", _ANSWER_S, "backend"
+        )
+        self.total_time = histogram(
+            "request_seconds", "Time from arrival to the last byte.", _ANSWER_S, "backend"
+        )
+
+        self.encoder_queue = gauge("encoder_queue", "Texts waiting for the encoder, or in it.", "livesum")
         self.encoder_batch_size = histogram(
-            "encoder_batch_size", "Texts in a run of the encoder.", (1, 2, 3, 4)
+            "encoder_batch_size", "Texts in a run of the encoder.", (1, 2, 4, 8, 16, 32)
         )
         self.encoder_cache_hits = counter("encoder_cache_hits", "Predictions served from the cache.")
-        self.probe = gauge("probe_info", "The version of the probe in use.", "version")
 
-        for backend in backends:  # a series that starts at zero gives a right rate for its first request
-            self.requests.labels(backend, "routed", "200")
-            self.cost.labels(backend, "reported")
-            self.cost.labels(backend, "estimated")
-            self.reference_cost.labels(backend)
-            self.fallbacks.labels(backend)
+        self.probe = gauge(
+            "probe_info", "The probe in use. Its kind is starter or trained.", "livemax", "version", "kind"
+        )
+        self.reload_ok = gauge("last_reload_successful", "0 if the last SIGHUP was refused.", "livemin")
+        self.workers = gauge("workers", "Processes that serve requests.", "livesum")
+        self._cpu = counter("cpu_seconds", "CPU time of the workers, the local encoder included.")
+        self._memory = gauge(
+            "resident_memory_bytes", "Resident memory of the workers. Linux only.", "livesum"
+        )
 
-    def record(self, outcome: Outcome) -> None:
-        self.requests.labels(outcome.backend, outcome.reason, outcome.status).inc()
-        self.reference_cost.labels(outcome.backend).inc(outcome.reference_cost_usd)
+    def start_at_zero(self, backends: Iterable[str]) -> None:
+        """Prometheus misses the increase with which a series first appears."""
+        for of in ("chosen", "reference"):
+            self.expected_right.labels(of)
+        for code in _USUAL_REFUSALS:
+            self.refusals.labels(code)
+        for backend in backends:
+            for counter in (self.reference_cost, self.fallbacks, self.unpriced):
+                counter.labels(backend)
+            for histogram in (self.p_success, self.first_token_time, self.total_time):
+                histogram.labels(backend)
+            for counter, values in (
+                (self.cost, ("reported", "estimated")),
+                (self.tokens, TOKEN_KINDS),
+                (self.attempts, RESULTS),
+            ):
+                for value in values:
+                    counter.labels(backend, value)
+            for reason in REASONS:
+                self.requests.labels(backend, reason, "200")
+            for reason, status in product(("routed", "pinned", "fallback"), _USUAL_FAILURES):
+                self.requests.labels(backend, reason, status)
+
+    def record(self, outcome: Outcome, reference: str) -> None:
+        answering = outcome.backend
+        self.requests.labels(answering, outcome.reason, outcome.status).inc()
+        self.reference_cost.labels(answering).inc(outcome.reference_cost_usd)
         self.saving.inc(outcome.reference_cost_usd - outcome.cost_usd)
         self.decide_time.observe(outcome.decide_s)
-        self.total_time.labels(outcome.backend).observe(outcome.total_s)
+        self.total_time.labels(answering).observe(outcome.total_s)
+        if outcome.first_token_s is not None:
+            self.first_token_time.labels(answering).observe(outcome.first_token_s)
+        if outcome.decision.reason == "unfamiliar":
+            self.unfamiliar.inc()
+        if outcome.decision.candidates and outcome.status == 200:
+            chances = {each.name: each.p_success for each in outcome.decision.candidates}
+            self.scored.inc()
+            self.expected_right.labels("chosen").inc(chances[answering])
+            self.expected_right.labels("reference").inc(chances[reference])
+            for backend, chance in chances.items():
+                self.p_success.labels(backend).observe(chance)
         for backend in outcome.passed_over:
             self.fallbacks.labels(backend).inc()
         for attempt in outcome.attempts:
@@ -82,15 +169,46 @@ class Metrics:
             if attempt.cost_usd is None:
                 self.unpriced.labels(backend).inc()
             else:
-                self.cost.labels(backend, "estimated" if usage.estimated else "reported").inc(
-                    attempt.cost_usd
-                )
-            for kind, count in (
-                ("input", usage.fresh_tokens),
-                ("cached", usage.cached_tokens),
-                ("cache_write", usage.cache_write_tokens),
-                ("output", usage.output_tokens - usage.reasoning_tokens),
-                ("reasoning", usage.reasoning_tokens),
-            ):
+                basis = "estimated" if usage.estimated else "reported"
+                self.cost.labels(backend, basis).inc(attempt.cost_usd)
+            inputs = usage.fresh_tokens, usage.cached_tokens, usage.cache_write_tokens
+            outputs = usage.output_tokens - usage.reasoning_tokens, usage.reasoning_tokens
+            for kind, count in zip(TOKEN_KINDS, inputs + outputs, strict=True):
                 if count:
                     self.tokens.labels(backend, kind).inc(count)
+
+    def record_process(self) -> None:
+        before, self._cpu_s = self._cpu_s, time.process_time()
+        self._cpu.inc(self._cpu_s - before)
+        self.workers.set(1)
+        with suppress(OSError):
+            self._memory.set(int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE)
+
+    def exposition(self) -> bytes:
+        self._refresh_gauges()
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        """Every family, with samples or not. Any worker gives the sum of all of them."""
+        summed: dict[str, Metric] = {}
+        if os.environ.get(SHARED_FOLDER_VARIABLE):
+            summed = {each.name: each for each in MultiProcessCollector(None).collect()}  # type: ignore[no-untyped-call]
+        for metric, _ in self.declared:
+            for own in metric.collect():
+                family = summed.get(own.name, own)
+                family.samples = [sample for sample in family.samples if not math.isnan(sample.value)]
+                yield family
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        self.declared.append((metric := Counter(name, text, labels, "proberoute", registry=None), labels))
+        return metric
+
+    def _gauge(self, name: str, text: str, across_workers: Any, *labels: str) -> Gauge:
+        metric = Gauge(name, text, labels, "proberoute", registry=None, multiprocess_mode=across_workers)
+        self.declared.append((metric, labels))
+        return metric
+
+    def _histogram(self, name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+        metric = Histogram(name, text, labels, "proberoute", registry=None, buckets=buckets)
+        self.declared.append((metric, labels))
+        return metric

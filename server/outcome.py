@@ -35,6 +35,7 @@ class Outcome:
     passed_over: list[str] = field(default_factory=list)  # backends that failed or were skipped
     attempts: list[Attempt] = field(default_factory=list)
     reference_cost_usd: float = 0
+    first_token_s: float | None = None  # for a stream that got so far
     total_s: float = 0
 
     @property

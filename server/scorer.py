@@ -7,14 +7,16 @@ from itertools import islice
 
 from cachetools import TTLCache
 
+from proberoute.probes.errors import EncoderError
 from proberoute.probes.prediction import Prediction
-from proberoute.router.config import Limits
+from proberoute.router.config import RouterConfig
 from proberoute.server.logs import log
 from proberoute.server.metrics import Metrics
 
 Predict = Callable[[Sequence[str]], Prediction]
 
 BATCH_SIZE = 4  # a CPU gains little from more, and the first in a batch waits for the last
+REMOTE_BATCH_SIZE = 32
 CACHE_ENTRIES = 10_000
 CACHE_AGE_S = 24 * 3600
 KEPT_CHARS = 16_000  # at each end of a text; the encoder reads far fewer
@@ -26,14 +28,18 @@ class NoPredictionError(Exception):
 
 
 class Scorer:
-    def __init__(self, predict: Predict, limits: Limits, metrics: Metrics) -> None:
-        self._predict, self._limits, self._metrics = predict, limits, metrics
+    def __init__(self, predict: Predict, config: RouterConfig, metrics: Metrics) -> None:
+        self._predict, self._limits, self._metrics = predict, config.limits, metrics
+        self._batch_size = REMOTE_BATCH_SIZE if config.encoder else BATCH_SIZE
         # Keyed by Python's own hash, which is salted for each process: no prompt stays in memory.
         self._cache: TTLCache[int, Prediction] = TTLCache(CACHE_ENTRIES, CACHE_AGE_S)
         self._waiting: dict[str, list[asyncio.Future[Prediction | None]]] = {}  # oldest text first
         self._thread = ThreadPoolExecutor(1, "encoder")
         self._worker: asyncio.Task[None] | None = None
-        metrics.encoder_queue.set_function(lambda: len(self._waiting))
+
+    @property
+    def queued(self) -> int:
+        return len(self._waiting)
 
     async def score(self, text: str) -> Prediction:
         if len(text) > 2 * KEPT_CHARS:
@@ -62,7 +68,7 @@ class Scorer:
 
     async def _work(self) -> None:
         while self._waiting:
-            batch = list(islice(self._waiting, BATCH_SIZE))
+            batch = list(islice(self._waiting, self._batch_size))
             wanted = [text for text in batch if self._waiting[text]]
             for text in set(batch) - set(wanted):
                 del self._waiting[text]  # its clients left, or ran out of time
@@ -81,5 +87,8 @@ class Scorer:
             batch = await asyncio.get_running_loop().run_in_executor(self._thread, self._predict, texts)
             return [batch.take([row]) for row in range(len(texts))]
         except Exception as error:
-            log("encoder_error", error=type(error).__name__)  # its message might quote a prompt
+            # A library's message might quote a prompt.
+            log(
+                "encoder_error", error=str(error) if isinstance(error, EncoderError) else type(error).__name__
+            )
             return [None] * len(texts)

@@ -1,82 +1,127 @@
-"""Take the port, start the gateway, say how to call it, and drain on SIGTERM."""
+"""Take the port, start the gateway, reload it on SIGHUP, and drain on SIGTERM."""
 
 import asyncio
 import gc
-import json
 import math
 import signal
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 
 import uvicorn
 
-from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
 from proberoute.probes.errors import ConfigError
-from proberoute.router.config import AUTO, RouterConfig
+from proberoute.router.config import RouterConfig
 from proberoute.router.known import is_loopback
-from proberoute.router.router import Router
+from proberoute.server.banner import banner
 from proberoute.server.gate import KEYS_VARIABLE, client_keys
 from proberoute.server.gateway import Gateway
 from proberoute.server.logs import writing_logs
+from proberoute.server.reloading import Hangups, log_reloaded, logging_failure
+from proberoute.server.service import Service, Setup
 
-_QUESTION = "What is the capital of France?"
+Switch = Callable[[Gateway | None], None]
+
+_BACKLOG = 4096
 
 
-@contextmanager
-def reserved_port(host: str, port: int) -> Iterator[socket.socket]:
+def reserved_port(host: str, port: int) -> socket.socket:
     """Bind before anything slow. Connections are refused until the gateway is ready."""
     if not is_loopback(host) and not client_keys():
         raise ConfigError(
             f"on {host}, anyone who can reach this machine could spend your backends' keys; "
             f"set {KEYS_VARIABLE} to one or more comma-separated client keys"
         )
-    # Exit by unwinding, so that whatever was started is stopped. uvicorn drains first, then calls this.
+    exit_on_sigterm()
+    return bound_socket(host, port)
+
+
+def exit_on_sigterm() -> None:
+    """Exit by unwinding, so that whatever was started is stopped. uvicorn drains first, then calls this."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
-        try:
-            listener.bind((host, port))
-        except OSError as error:
-            raise _port_error(host, port, error) from None
-        yield listener
 
 
-def run_gateway(config: RouterConfig, listener: socket.socket, note: str | None = None) -> None:
-    router = Router.from_config(config)
-    gateway = Gateway(config, router, client_keys(), router.probe.predict)
-    router.probe.predict(["Warm up."])
+def bound_socket(host: str, port: int, shared: bool = False) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
+    if shared:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise _port_error(host, port, error) from None
+    return listener
+
+
+def run_gateway(
+    read_config: Callable[[], RouterConfig],
+    listener: socket.socket,
+    hangups: Hangups,
+    is_replica: bool,
+    note: str | None = None,
+) -> None:
+    service = Service(client_keys(), is_replica)
+    service.switch(service.prepare(Setup.of(read_config())))
+
+    def reload(switch: Switch) -> None:
+        with logging_failure("reload_refused"):
+            setup = Setup.of(read_config())
+            switch(service.prepare(setup))
+            log_reloaded(setup)
+            return
+        switch(None)
+
+    def follow_signals(switch: Switch) -> None:
+        print(banner(service.gateway.config, service.gateway.router, listener, note), flush=True)
+        while hangups.wait():
+            reload(switch)
+
+    with writing_logs():
+        serve(service, listener, follow_signals)
+
+
+def serve(service: Service, listener: socket.socket, beside: Callable[[Switch], None]) -> None:
+    """Serve until SIGTERM. Once the port is open, `beside` runs in a thread, and may switch gateways."""
     _allow_many_connections()
     gc.freeze()  # what is loaded by now stays, so collections need not walk it
-    settings = uvicorn_config(gateway, config)
+    settings = uvicorn_config(service)
     try:
-        listener.listen(settings.backlog)
+        listener.listen(_BACKLOG)
     except OSError as error:  # another program bound the port while this one was loading
         host, port = listener.getsockname()[:2]
         raise _port_error(host, port, error) from None
-    print(_banner(gateway, router, listener, note), flush=True)
 
-    async def serve() -> None:
-        server = uvicorn.Server(settings)
+    async def switch(gateway: Gateway | None) -> None:
+        service.switch(gateway)
+        settings.timeout_graceful_shutdown = _drain_s(service)
+
+    async def run() -> None:
+        loop, server = asyncio.get_running_loop(), uvicorn.Server(settings)
+
+        def switch_from_thread(gateway: Gateway | None) -> None:
+            if not loop.is_closed():
+                asyncio.run_coroutine_threadsafe(switch(gateway), loop).result()
+
+        threading.Thread(target=beside, args=[switch_from_thread], name="reload", daemon=True).start()
+        housekeeping = asyncio.create_task(service.keep_house())
         try:
             await server.serve([listener])
         finally:
+            housekeeping.cancel()
             if unfinished := server.server_state.tasks:  # a moment to tell their clients
                 await asyncio.wait(unfinished, timeout=1)
-            await gateway.aclose()
+            await service.aclose()
 
-    with (
-        writing_logs(),
-        suppress(KeyboardInterrupt),
-        asyncio.Runner(loop_factory=settings.get_loop_factory()) as runner,
-    ):
-        runner.run(serve())
+    with suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=settings.get_loop_factory()) as runner:
+        runner.run(run())
 
 
-def uvicorn_config(gateway: Gateway, config: RouterConfig) -> uvicorn.Config:
+def uvicorn_config(service: Service) -> uvicorn.Config:
     return uvicorn.Config(
-        gateway,
+        service,
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -84,10 +129,14 @@ def uvicorn_config(gateway: Gateway, config: RouterConfig) -> uvicorn.Config:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        backlog=4096,
+        backlog=_BACKLOG,
         timeout_keep_alive=75,  # longer than a load balancer's 60 s, so that it is the one to close
-        timeout_graceful_shutdown=math.ceil(config.faults.drain_s),
+        timeout_graceful_shutdown=_drain_s(service),
     )
+
+
+def _drain_s(service: Service) -> int:
+    return math.ceil(service.gateway.config.faults.drain_s)
 
 
 def _port_error(host: str, port: int, error: OSError) -> ConfigError:
@@ -105,37 +154,3 @@ def _allow_many_connections() -> None:
         wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-def _banner(gateway: Gateway, router: Router, listener: socket.socket, note: str | None) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
-    backends = gateway.planner.backends.values()
-    width = max(len(backend.name) for backend in backends)
-    key = f' -H "authorization: Bearer ${{{KEYS_VARIABLE}%%,*}}"' if client_keys() else ""
-    api = next(api for api in (CHAT, MESSAGES, RESPONSES) if api.name in gateway.planner.reference.apis)
-    asking = (
-        {"input": _QUESTION} if api is RESPONSES else {"messages": [{"role": "user", "content": _QUESTION}]}
-    )
-    example = {"model": AUTO, **asking, **({"max_tokens": 1000} if api is MESSAGES else {})}
-    return "\n".join(
-        [
-            f"proberoute is ready at {url}",
-            "",
-            *(
-                f"  {backend.name:{width}}  {backend.config.model}, ${backend.price.input:g} in and "
-                f"${backend.price.output:g} out a million tokens"
-                + (" (reference)" if backend.is_reference else "")
-                for backend in backends
-            ),
-            f"  {router.summary}",
-            *([f"  {note}"] if note else []),
-            "",
-            "Try it. The x-proberoute-* headers give the backend, the reason and the estimated saving:",
-            "",
-            f"  curl -i {url}{api.path} -H 'content-type: application/json'{key} \\",
-            f"    -d '{json.dumps(example)}'",
-            "",
-        ]
-    )

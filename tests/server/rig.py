@@ -13,8 +13,7 @@ import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from proberoute.router.config import parse_config
-from proberoute.router.router import Router
-from proberoute.server.gateway import Gateway
+from proberoute.server.service import Service, Setup
 from proberoute.server.serving import uvicorn_config
 from tests.probes import planted
 from tests.server.mock_backend import MockBackend
@@ -47,6 +46,15 @@ def eventually(condition):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     return result
+
+
+def metric_in(exposition, name, **labels):
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(exposition)
+        for sample in family.samples
+        if sample.name == f"proberoute_{name}" and labels.items() <= sample.labels.items()
+    )
 
 
 def closed_port_url():
@@ -86,21 +94,38 @@ def settings_for(probe, backends, changes=None, **settings):
 
 
 class Rig:
-    def __init__(self, loop, http, probe, predict, cheap=None, strong=None, spare=None, keys=(), **settings):
+    def __init__(
+        self,
+        loop,
+        http,
+        probe,
+        predict,
+        cheap=None,
+        strong=None,
+        spare=None,
+        keys=(),
+        replica=False,
+        **settings,
+    ):
         self._loop, self.http = loop, http
         self.cheap, self.strong = self._backends = [loop.backend("cheap"), loop.backend("strong")]
         if spare:
             self.spare = loop.backend("spare")
             self._backends.append(self.spare)
-        changes = {"cheap": cheap or {}, "strong": strong or {}, "spare": spare}
-        config = parse_config(settings_for(probe, self._backends, changes, **settings), "test")
-        self.router = Router.from_config(config)
-        self._gateway = Gateway(config, self.router, keys, predict=predict)
+        self._probe, self._predict = probe, predict
+        self._service = Service(list(keys), replica)
+        self.reload(cheap, strong, spare, **settings)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.root = f"http://127.0.0.1:{self.port}"
-        self._server = uvicorn.Server(uvicorn_config(self._gateway, config))
+        self._server = uvicorn.Server(uvicorn_config(self._service))
         loop.run(self._start())
+
+    def reload(self, cheap=None, strong=None, spare=None, **settings):
+        changes = {"cheap": cheap or {}, "strong": strong or {}, "spare": spare}
+        setup = Setup.of(parse_config(settings_for(self._probe, self._backends, changes, **settings), "test"))
+        self.router = setup.router
+        self._service.switch(self._service.prepare(setup, self._predict))
 
     def ask(self, prompt=EASY, path=CHAT, headers=None, **fields):
         return self.http.post(
@@ -118,12 +143,7 @@ class Rig:
         return self.http.get(self.root + path, **options)
 
     def metric(self, name, **labels):
-        return sum(
-            sample.value
-            for family in text_string_to_metric_families(self.get("/metrics").text)
-            for sample in family.samples
-            if sample.name == f"proberoute_{name}" and labels.items() <= sample.labels.items()
-        )
+        return metric_in(self.get("/metrics").text, name, **labels)
 
     @cached_property
     def openai(self):
@@ -147,7 +167,7 @@ class Rig:
         for connection in list(self._server.server_state.connections):
             connection.transport.abort()
         await asyncio.gather(*self._server.server_state.tasks)
-        await self._gateway.aclose()
+        await self._service.aclose()
         for backend in self._backends:
             await backend.stop()
 

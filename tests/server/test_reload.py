@@ -1,0 +1,91 @@
+"""What a new config does to open requests, conversations and metrics."""
+
+import threading
+
+import pytest
+
+from proberoute.server import pins
+from tests.server import replies
+from tests.server.mock_backend import answer, stream
+from tests.server.replies import DONE, chunk, tool_call
+from tests.server.rig import EASY, HARD, assistant, route_of, user
+
+SEALED = {"type": "reasoning", "encrypted_content": "sealed"}
+FOLLOW_UPS = [
+    {"prompt": HARD, "previous_response_id": "resp_1"},
+    {"prompt": [user(EASY), SEALED, user(HARD)]},
+]
+
+
+def make_state(rig):
+    rig.cheap.will(answer(replies.response(before=[SEALED])))
+    assert route_of(rig.ask(EASY, "/responses")) == ("cheap", "routed")
+
+
+def test_an_open_stream_ends_under_the_old_config_and_is_counted_with_the_new(rig):
+    finish = threading.Event()
+    rig.cheap.will(stream(chunk(content="Hi"), finish, chunk("stop"), DONE))
+    with rig.open_stream() as old:
+        rig.reload(cheap={"model": "newer"})
+        assert rig.metric("requests_in_flight") == 1
+        rig.ask()
+        finish.set()
+        assert old.read().endswith(DONE)
+    assert [seen.body["model"] for seen in rig.cheap.seen] == ["cheap-model", "newer"]
+    assert rig.metric("requests_total", status="200") == 2
+
+
+@pytest.mark.parametrize("follow_up", FOLLOW_UPS)
+def test_state_stays_with_its_backend_through_a_reload(rig, follow_up):
+    make_state(rig)
+    rig.reload(cheap={"timeout_s": 5})
+    assert route_of(rig.ask(path="/responses", **follow_up)) == ("cheap", "backend_state")
+
+
+@pytest.mark.parametrize("follow_up", FOLLOW_UPS)
+@pytest.mark.parametrize("change", ["removed", "moved"])
+def test_state_whose_backend_is_gone_goes_nowhere_else(rig, follow_up, change):
+    make_state(rig)
+    rig.reload(
+        cheap={"name": "other", "head": "cheap"} if change == "removed" else {"base_url": rig.strong.url}
+    )
+    response = rig.ask(path="/responses", **follow_up)
+    assert (response.status_code, response.json()["error"]["code"]) == (400, "state_backend_gone")
+    assert (len(rig.cheap.seen), rig.strong.seen) == (1, [])
+
+
+def test_a_tool_loop_whose_backend_is_gone_is_routed_afresh(rig):
+    rig.cheap.will(answer(replies.completion(None, tool_calls=[tool_call("call_1")])))
+    rig.ask()
+    rig.reload(cheap={"name": "other", "head": "cheap"})
+    result = {"role": "tool", "tool_call_id": "call_1", "content": "4"}
+    history = [user(EASY), assistant(None, tool_calls=[tool_call("call_1")]), result]
+    assert route_of(rig.ask(history)) == ("other", "routed")
+    assert 'proberoute_backend_up{backend="cheap"}' not in rig.get("/metrics").text
+
+
+@pytest.mark.parametrize("follow_up", FOLLOW_UPS)
+def test_a_replica_refuses_state_that_another_made(start, follow_up):
+    maker, other = start(replica=True), start(replica=True)
+    make_state(maker)
+    assert route_of(maker.ask(path="/responses", **follow_up)) == ("cheap", "backend_state")
+    assert other.ask(path="/responses", **follow_up).status_code == 400
+    assert other.cheap.seen == other.strong.seen == []
+    assert other.ask(path="/responses", model="cheap", **follow_up).status_code == 200
+
+
+def test_a_replica_takes_state_that_only_one_backend_could_hold(start):
+    one_speaker = start(replica=True, cheap={"apis": ["chat"]})
+    assert route_of(one_speaker.ask(path="/responses", **FOLLOW_UPS[1])) == ("strong", "backend_state")
+    uploaded = [user([{"type": "input_file", "file_id": "file_1"}])]
+    assert route_of(start(replica=True).ask(uploaded, "/responses")) == ("strong", "backend_state")
+
+
+def test_the_workers_table_is_bounded_and_keeps_what_is_in_use(tmp_path, monkeypatch):
+    monkeypatch.setattr(pins, "ORIGIN_ENTRIES", 100)
+    pins.SharedOrigins.create(path := tmp_path / "origins")
+    one, other = pins.SharedOrigins(path), pins.SharedOrigins(path)
+    for key in range(1000):
+        one[key] = "cheap"
+        assert other.get(0) == "cheap"
+    assert [other.get(key) for key in (1, 600, 850, 999)] == [None, None, "cheap", "cheap"]
