@@ -47,10 +47,9 @@ def keep_quality(evidence: Evidence, max_loss: float, cost_cap_usd: float) -> Pr
         return path.cheapest_of(is_within(max_loss, loss[1:], path.squared_loss[1:], prompts))
 
     step, prompts = furthest(path.loss, path.prompts), path.prompts
+    likely_loss = (path.loss + path.predicted_loss) / 2  # the one is noisy, the other hopeful
     for enough in (2 * prompts, 4 * prompts, 10 * prompts, max(20 * prompts, 2000)):
-        if (saving := path.saving(furthest(path.predicted_loss, enough))) >= path.saving(
-            step
-        ) + _WORTH_ASKING:
+        if (saving := path.saving(furthest(likely_loss, enough))) >= path.saving(step) + _WORTH_ASKING:
             return path.promise(step, enough - prompts, saving)
     return path.promise(step)
 
