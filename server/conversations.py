@@ -28,7 +28,7 @@ class WarmPrompt:
     tokens: int
 
 
-class _Origins:
+class Origins:
     """Two generations, of which the older is dropped whole: a quarter of the memory of a TTLCache."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class _Origins:
 
 class Conversations:
     def __init__(self) -> None:
-        self._origins = _Origins()
+        self._origins = Origins()
         self._warm: TTLCache[int, WarmPrompt] = TTLCache(WARM_ENTRIES, WARM_AGE_S)
 
     def remember_state(self, client: str, states: Iterable[State], backend: str, asked: str = "") -> None:

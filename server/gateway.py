@@ -31,7 +31,7 @@ from proberoute.server.side_calls import SIDE_CALLS, SideCall, SideRequest
 Handler = Callable[..., Awaitable[None]]
 
 _OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
-_LARGE_BODY = 2 * 2**20  # beyond this, reading a request would hold up the others
+_LARGE_BODY = 2**18  # beyond this, reading a request would hold up the others
 
 
 class Gateway:

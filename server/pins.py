@@ -10,14 +10,14 @@ from typing import Self
 from proberoute.backends.state import State, state_in
 from proberoute.router.config import BackendConfig
 from proberoute.server.call import Call
-from proberoute.server.conversations import ORIGIN_ENTRIES, Conversations, _Origins, bound_state
+from proberoute.server.conversations import ORIGIN_ENTRIES, Conversations, Origins, bound_state
 from proberoute.server.errors import HttpError
 from proberoute.server.planner import Plan, Planner
 
 _WAY_OUT = "name a backend as the model, or send the history without that state"
 
 
-class SharedOrigins(_Origins):
+class SharedOrigins(Origins):
     """The same table in a temporary file, for the workers of one gateway."""
 
     def __init__(self, path: Path) -> None:
@@ -33,8 +33,7 @@ class SharedOrigins(_Origins):
     def __setitem__(self, key: int, backend: str) -> None:
         row = self._db.execute("REPLACE INTO origins VALUES (?, ?)", (hex(key), backend)).lastrowid or 0
         if row % 100 == 0:
-            # Rows are numbered by their last use. A long conversation renumbers its own many times, so
-            # a row's number says little about how many are newer; the table's size is what is bounded.
+            # A row is numbered afresh each time that it is used, so the lowest are the stalest.
             self._db.execute(
                 "DELETE FROM origins WHERE rowid IN (SELECT rowid FROM origins ORDER BY rowid "
                 "LIMIT max(0, (SELECT count(*) FROM origins) - ?))",

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from proberoute.probes.errors import EncoderUnavailableError
 from proberoute.router.config import RouterConfig
 from proberoute.router.router import Router
 from proberoute.server.exchange import Message, Receive, Send
 from proberoute.server.gateway import Gateway
+from proberoute.server.logs import log
 from proberoute.server.metrics import ABSENT, Metrics
 from proberoute.server.pins import Pins, ReplicaPlanner
 from proberoute.server.planner import Planner
@@ -60,7 +62,12 @@ class Service:
             self._planner,
         )
         if predict is None:
-            probe.predict(["Warm up."])
+            try:
+                probe.predict(["Warm up."])
+            except EncoderUnavailableError as error:
+                if self._open:  # the config in use is better than one that may have a wrong URL
+                    raise
+                log("encoder_unavailable", error=str(error))  # the reference answers until it is up
         return gateway
 
     def switch(self, gateway: Gateway | None) -> None:

@@ -4,11 +4,12 @@ import threading
 
 import pytest
 
+from proberoute.probes.errors import EncoderUnavailableError
 from proberoute.server import pins
 from tests.server import replies
 from tests.server.mock_backend import answer, stream
 from tests.server.replies import DONE, chunk, tool_call
-from tests.server.rig import EASY, HARD, assistant, route_of, user
+from tests.server.rig import EASY, HARD, assistant, closed_port_url, route_of, user
 
 SEALED = {"type": "reasoning", "encrypted_content": "sealed"}
 FOLLOW_UPS = [
@@ -79,6 +80,15 @@ def test_a_replica_takes_state_that_only_one_backend_could_hold(start):
     assert route_of(one_speaker.ask(path="/responses", **FOLLOW_UPS[1])) == ("strong", "backend_state")
     uploaded = [user([{"type": "input_file", "file_id": "file_1"}])]
     assert route_of(start(replica=True).ask(uploaded, "/responses")) == ("strong", "backend_state")
+
+
+def test_an_encoder_server_that_is_down_allows_a_start_but_not_a_reload(start):
+    down = {"base_url": closed_port_url()}
+    assert route_of(start(predict=None, encoder=down).ask()) == ("strong", "encoder_error")
+    rig = start(predict=None)
+    with pytest.raises(EncoderUnavailableError):
+        rig.reload(encoder=down)
+    assert route_of(rig.ask()) == ("cheap", "routed")
 
 
 def test_the_workers_table_is_bounded_and_keeps_what_is_in_use(tmp_path, monkeypatch):
