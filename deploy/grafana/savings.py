@@ -1,0 +1,101 @@
+"""The dashboard for whoever pays."""
+
+from collections.abc import Callable
+
+from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
+from grafana_foundation_sdk.models.common import BigValueTextMode
+
+from deploy.grafana.panels import board, figure, graph, pie, rate, series, total
+
+USD, SHARE = "currencyUSD", "percentunit"
+_ESTIMATE = "What the reference backend would have charged is an estimate."
+_PREDICTED = "The probe's prediction, not a measured score. Pinned and unscored requests are left out."
+
+
+def savings() -> Dashboard:
+    spent, reference = total("cost_usd_total"), total("reference_cost_usd_total")
+    saved = f"{reference} - {spent}"
+    gain: dict[float | None, str] = {None: "red", 0: "green"}
+    hourly = {"Spent": "cost_usd_total", "Reference": "reference_cost_usd_total"}
+    limit = f"100 * max({series('max_quality_loss_ratio')})"
+
+    def accuracy(of: str, summed: Callable[..., str] = total) -> str:
+        right = summed("predicted_right_answers_total", f'of="{of}"')
+        return f"{right} / {summed('scored_answers_total')}"
+
+    def points_lost(summed: Callable[..., str]) -> str:
+        return f"100 * ({accuracy('reference', summed)} - {accuracy('chosen', summed)})"
+
+    panels = [
+        Row("Money"),
+        figure("Saved today", f"Net, since midnight. {_ESTIMATE}", USD, {"": saved}, gain).time_from("now/d"),
+        figure("Saved this month", f"Net, since the 1st. {_ESTIMATE}", USD, {"": saved}, gain).time_from(
+            "now/M"
+        ),
+        figure("Share of the bill saved", _ESTIMATE, SHARE, {"": f"1 - {spent} / {reference}"}, gain),
+        figure("Bill", f"Over the chosen time. {_ESTIMATE}", USD, {"Spent": spent, "Reference": reference}),
+        graph(
+            "Spend against the reference, an hour",
+            "The gap between the lines is the saving.",
+            USD,
+            {legend: f"3600 * {rate(name)}" for legend, name in hourly.items()},
+        ),
+        pie(
+            "Requests by backend",
+            "Who answered.",
+            "short",
+            {"{{backend}}": total("request_seconds_count", by="backend")},
+        ),
+        pie(
+            "Spend by backend",
+            "Failed calls too.",
+            USD,
+            {"{{backend}}": total("cost_usd_total", by="backend")},
+        ),
+        Row("Accuracy"),
+        figure(
+            "Predicted accuracy",
+            _PREDICTED,
+            SHARE,
+            {"Routed": accuracy("chosen"), "Reference alone": accuracy("reference")},
+        )
+        .span(8)
+        .height(8),
+        figure(
+            "Points of accuracy lost",
+            f"The limit is the promise, max_quality_loss. The starter probe only aims at it. {_PREDICTED}",
+            "none",
+            {"Predicted": points_lost(total), "Limit": limit},
+        )
+        .decimals(2)
+        .span(8)
+        .height(8),
+        graph("Points lost, over time", _PREDICTED, "none", {"Predicted": points_lost(rate), "Limit": limit}),
+        Row("How far to trust these figures"),
+        figure(
+            "Probe",
+            "The starter probe has never seen your models, so its accuracies are guesses. Train your own.",
+            "none",
+            {"{{kind}} {{version}}": f"max by (kind, version) ({series('probe_info')})"},
+        ).text_mode(BigValueTextMode.NAME),
+        figure(
+            "Unfamiliar prompts",
+            "Unlike the probe's training prompts, so the reference answers and nothing is saved.",
+            SHARE,
+            {"": f"{total('unfamiliar_prompts_total')} / {total('request_seconds_count')}"},
+        ),
+        figure(
+            "Spend that is estimated",
+            "Calls that broke, were abandoned or reported no usage.",
+            SHARE,
+            {"": total("cost_usd_total", 'basis="estimated"') + f" / {spent}"},
+        ),
+        figure(
+            "Calls with no price",
+            "They are in none of the dollar figures.",
+            "short",
+            {"": total("unpriced_attempts_total")},
+            {None: "green", 1: "orange"},
+        ).decimals(0),
+    ]
+    return board("Savings", "Money saved and accuracy kept.", "now-24h", "1m", panels)

@@ -1,0 +1,206 @@
+# promtool test rules deploy/prometheus/alerts_test.yml
+# In each case one job is just past the limit and one just within it. Only the first may fire, and not early.
+rule_files: [alerts.yml]
+tests:
+  - name: no gateway is scraped at all
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other"}', values: 1x9}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: [{labels: '{alertname="ProberouteDown"}', value: 1}]
+
+  - name: one of two replicas is enough
+    interval: 1m
+    input_series:
+      - {series: 'up{job="proberoute-ill", instance="a"}', values: 0x9}
+      - {series: 'up{job="proberoute-well", instance="a"}', values: 0x9}
+      - {series: 'up{job="proberoute-ill", instance="b"}', values: 0x9}
+      - {series: 'up{job="proberoute-well", instance="b"}', values: 1x9}
+    alert_rule_test: [{alertname: ProberouteDown, eval_time: 1m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteDown", alertstate="firing"})
+        eval_time: 4m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: backends fail
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_requests_total{job="proberoute-ill", reason="routed", status="200"}', values: 0+94x100}
+      - {series: 'proberoute_requests_total{job="proberoute-well", reason="routed", status="200"}', values: 0+96x100}
+      - {series: 'proberoute_requests_total{job="proberoute-ill", reason="fallback", status="502"}', values: 0+6x100}
+      - {series: 'proberoute_requests_total{job="proberoute-well", reason="fallback", status="502"}', values: 0+4x100}
+      - {series: 'proberoute_refusals_total{job="proberoute-ill", code="overloaded"}', values: 0+0x100}
+      - {series: 'proberoute_refusals_total{job="proberoute-well", code="overloaded"}', values: 0+0x100}
+    alert_rule_test: [{alertname: ProberouteRequestsFailing, eval_time: 4m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteRequestsFailing", alertstate="firing"})
+        eval_time: 12m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: the gateway is full; a wrong key is not its failure
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_requests_total{job="proberoute-ill", reason="routed", status="200"}', values: 0+94x100}
+      - {series: 'proberoute_requests_total{job="proberoute-well", reason="routed", status="200"}', values: 0+96x100}
+      - {series: 'proberoute_requests_total{job="proberoute-ill", reason="fallback", status="502"}', values: 0+0x100}
+      - {series: 'proberoute_requests_total{job="proberoute-well", reason="fallback", status="502"}', values: 0+0x100}
+      - {series: 'proberoute_refusals_total{job="proberoute-ill", code="overloaded"}', values: 0+6x100}
+      - {series: 'proberoute_refusals_total{job="proberoute-well", code="overloaded"}', values: 0+4x100}
+      - {series: 'proberoute_refusals_total{job="proberoute-ill", code="invalid_api_key"}', values: 0+0x100}
+      - {series: 'proberoute_refusals_total{job="proberoute-well", code="invalid_api_key"}', values: 0+50x100}
+    alert_rule_test: [{alertname: ProberouteRequestsFailing, eval_time: 4m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteRequestsFailing", alertstate="firing"})
+        eval_time: 12m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: a backend stays down
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_backend_up{job="proberoute-ill", backend="cheap"}', values: 0x9}
+      - {series: 'proberoute_backend_up{job="proberoute-well", backend="cheap"}', values: 0x2 1x6}
+    alert_rule_test: [{alertname: ProberouteBackendDown, eval_time: 4m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteBackendDown", alertstate="firing"})
+        eval_time: 8m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: many fallbacks
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_requests_total{job="proberoute-ill", reason="routed", status="200"}', values: 0+89x100}
+      - {series: 'proberoute_requests_total{job="proberoute-well", reason="routed", status="200"}', values: 0+91x100}
+      - {series: 'proberoute_requests_total{job="proberoute-ill", reason="fallback", status="200"}', values: 0+11x100}
+      - {series: 'proberoute_requests_total{job="proberoute-well", reason="fallback", status="200"}', values: 0+9x100}
+    alert_rule_test: [{alertname: ProberouteFallingBack, eval_time: 10m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteFallingBack", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: a busy encoder
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_requests_total{job="proberoute-ill", reason="routed", status="200"}', values: 0+94x100}
+      - {series: 'proberoute_requests_total{job="proberoute-well", reason="routed", status="200"}', values: 0+96x100}
+      - {series: 'proberoute_requests_total{job="proberoute-ill", reason="overload", status="200"}', values: 0+6x100}
+      - {series: 'proberoute_requests_total{job="proberoute-well", reason="overload", status="200"}', values: 0+4x100}
+    alert_rule_test: [{alertname: ProberouteEncoderNotScoring, eval_time: 8m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteEncoderNotScoring", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: slow decisions
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_decision_seconds_bucket{job="proberoute-ill", le="1.0"}', values: 0+980x100}
+      - {series: 'proberoute_decision_seconds_bucket{job="proberoute-well", le="1.0"}', values: 0+995x100}
+      - {series: 'proberoute_decision_seconds_bucket{job="proberoute-ill", le="2.5"}', values: 0+1000x100}
+      - {series: 'proberoute_decision_seconds_bucket{job="proberoute-well", le="2.5"}', values: 0+1000x100}
+      - {series: 'proberoute_decision_seconds_bucket{job="proberoute-ill", le="+Inf"}', values: 0+1000x100}
+      - {series: 'proberoute_decision_seconds_bucket{job="proberoute-well", le="+Inf"}', values: 0+1000x100}
+    alert_rule_test: [{alertname: ProberouteSlowDecisions, eval_time: 10m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteSlowDecisions", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: follow-ups keep missing their replica
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_refusals_total{job="proberoute-ill", code="state_origin_unknown"}', values: 0+1x30}
+      - {series: 'proberoute_refusals_total{job="proberoute-well", code="state_origin_unknown"}', values: 0 1x30}
+    alert_rule_test: [{alertname: ProberouteConversationsRefused, eval_time: 10m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteConversationsRefused", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: a bad file stays on disk
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_last_reload_successful{job="proberoute-ill"}', values: 0x9}
+      - {series: 'proberoute_last_reload_successful{job="proberoute-well"}', values: 0x2 1x6}
+    alert_rule_test: [{alertname: ProberouteReloadRefused, eval_time: 4m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteReloadRefused", alertstate="firing"})
+        eval_time: 8m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: spend above the reference
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_cost_usd_total{job="proberoute-ill"}', values: 0+106x100}
+      - {series: 'proberoute_cost_usd_total{job="proberoute-well"}', values: 0+104x100}
+      - {series: 'proberoute_reference_cost_usd_total{job="proberoute-ill"}', values: 0+100x100}
+      - {series: 'proberoute_reference_cost_usd_total{job="proberoute-well"}', values: 0+100x100}
+    alert_rule_test: [{alertname: ProberouteLosingMoney, eval_time: 50m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteLosingMoney", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: three points lost where one was promised
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_scored_answers_total{job="proberoute-ill"}', values: 0+100x100}
+      - {series: 'proberoute_scored_answers_total{job="proberoute-well"}', values: 0+100x100}
+      - {series: 'proberoute_predicted_right_answers_total{job="proberoute-ill", of="reference"}', values: 0+80x100}
+      - {series: 'proberoute_predicted_right_answers_total{job="proberoute-well", of="reference"}', values: 0+80x100}
+      - {series: 'proberoute_predicted_right_answers_total{job="proberoute-ill", of="chosen"}', values: 0+77x100}
+      - {series: 'proberoute_predicted_right_answers_total{job="proberoute-well", of="chosen"}', values: 0+79x100}
+      - {series: 'proberoute_max_quality_loss_ratio{job="proberoute-ill"}', values: 0.01x100}
+      - {series: 'proberoute_max_quality_loss_ratio{job="proberoute-well"}', values: 0.01x100}
+      - {series: 'proberoute_probe_info{job="proberoute-ill", kind="trained"}', values: 1x100}
+      - {series: 'proberoute_probe_info{job="proberoute-well", kind="trained"}', values: 1x100}
+    alert_rule_test: [{alertname: ProberoutePromiseAtRisk, eval_time: 50m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberoutePromiseAtRisk", alertstate="firing"})
+        eval_time: 100m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: the starter probe promises nothing
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_scored_answers_total{job="proberoute-ill"}', values: 0+100x100}
+      - {series: 'proberoute_scored_answers_total{job="proberoute-well"}', values: 0+100x100}
+      - {series: 'proberoute_predicted_right_answers_total{job="proberoute-ill", of="reference"}', values: 0+80x100}
+      - {series: 'proberoute_predicted_right_answers_total{job="proberoute-well", of="reference"}', values: 0+80x100}
+      - {series: 'proberoute_predicted_right_answers_total{job="proberoute-ill", of="chosen"}', values: 0+77x100}
+      - {series: 'proberoute_predicted_right_answers_total{job="proberoute-well", of="chosen"}', values: 0+77x100}
+      - {series: 'proberoute_max_quality_loss_ratio{job="proberoute-ill"}', values: 0.01x100}
+      - {series: 'proberoute_max_quality_loss_ratio{job="proberoute-well"}', values: 0.01x100}
+      - {series: 'proberoute_probe_info{job="proberoute-ill", kind="trained"}', values: 1x100}
+      - {series: 'proberoute_probe_info{job="proberoute-well", kind="starter"}', values: 1x100}
+    alert_rule_test: [{alertname: ProberoutePromiseAtRisk, eval_time: 50m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberoutePromiseAtRisk", alertstate="firing"})
+        eval_time: 100m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: prompts have changed
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_requests_total{job="proberoute-ill", reason="routed", status="200"}', values: 0+100x100}
+      - {series: 'proberoute_requests_total{job="proberoute-well", reason="routed", status="200"}', values: 0+100x100}
+      - {series: 'proberoute_unfamiliar_prompts_total{job="proberoute-ill"}', values: 0+26x100}
+      - {series: 'proberoute_unfamiliar_prompts_total{job="proberoute-well"}', values: 0+24x100}
+    alert_rule_test: [{alertname: ProberouteUnfamiliarPrompts, eval_time: 50m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteUnfamiliarPrompts", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: calls with no price
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_unpriced_attempts_total{job="proberoute-ill", backend="cheap"}', values: 0+1x100}
+      - {series: 'proberoute_unpriced_attempts_total{job="proberoute-well", backend="cheap"}', values: 0+0x100}
+    alert_rule_test: [{alertname: ProberouteUnpricedCalls, eval_time: 10m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteUnpricedCalls", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
