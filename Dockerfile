@@ -1,0 +1,20 @@
+FROM python:3.11-slim AS build
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+ENV PATH=/opt/proberoute/bin:$PATH HF_HOME=/opt/huggingface PIP_NO_CACHE_DIR=1
+# First and alone: PyPI's torch brings several gigabytes of CUDA.
+RUN python3 -m venv /opt/proberoute && /opt/proberoute/bin/pip install --index-url "$TORCH_INDEX" torch==2.13.0
+COPY . /src
+RUN pip install /src
+# One decision downloads the encoder, so that a container starts with no network.
+RUN proberoute route "What is the capital of France?"
+
+FROM python:3.11-slim
+ENV PATH=/opt/proberoute/bin:$PATH HF_HOME=/opt/huggingface
+RUN useradd --uid 10001 --create-home proberoute && install -d -o proberoute /models
+COPY --from=build /opt/proberoute /opt/proberoute
+COPY --from=build --chown=10001 /opt/huggingface /opt/huggingface
+USER 10001
+EXPOSE 8000
+HEALTHCHECK --interval=15s --start-period=5m CMD ["python3", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/readyz'); assert c.getresponse().status == 200"]
+ENTRYPOINT ["proberoute"]
+CMD ["serve", "--host", "0.0.0.0"]

@@ -1,0 +1,92 @@
+{{- $name := include "proberoute.name" . }}
+{{- $workers := int .Values.workers }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  labels: {{- include "proberoute.gateway" . | nindent 4 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ .Values.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  selector:
+    matchLabels: {{- include "proberoute.gateway" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "proberoute.gateway" . | nindent 8 }}
+      annotations:
+        checksum/config: {{ include (print .Template.BasePath "/config.yaml") . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      {{- include "proberoute.pod" . | nindent 6 }}
+      terminationGracePeriodSeconds: {{ dig "faults" "drain_s" 600 .Values.config | ceil | add 15 }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "proberoute.gateway" . | nindent 14 }}
+      containers:
+        - name: gateway
+          {{- include "proberoute.container" . | nindent 10 }}
+          args:
+            - serve
+            - --config=/etc/proberoute/router.yaml
+            - --host=0.0.0.0
+            - --workers={{ $workers }}
+            {{- if or .Values.autoscaling.enabled (gt (int .Values.replicas) 1) }}
+            - --replica
+            {{- end }}
+          env:
+            # Otherwise the encoder starts a thread for each of the node's cores.
+            - {name: OMP_NUM_THREADS, value: "1"}
+            {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
+          envFrom:
+            - secretRef: {name: {{ empty .Values.secrets | ternary .Values.existingSecret $name | quote }}}
+          ports:
+            - {name: http, containerPort: 8000}
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          lifecycle:
+            preStop: # the Service goes on sending for a moment after a pod is told to stop
+              exec: {command: [sleep, "10"]}
+          {{- $usual := dict "requests" (dict "cpu" (toString $workers) "memory" (printf "%dMi" (mul 512 $workers))) }}
+          resources: {{ .Values.resources | default $usual | toJson }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/proberoute, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if .Values.probeVolume }}
+            - {name: probe, mountPath: /probe, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: config, configMap: {name: {{ $name }}}}
+        - {name: tmp, emptyDir: {}}
+        {{- with .Values.probeVolume }}
+        - {{ merge (dict "name" "probe") . | toJson }}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  labels: {{- include "proberoute.gateway" . | nindent 4 }}
+  annotations: {{ toJson .Values.service.annotations }}
+spec:
+  type: {{ .Values.service.type }}
+  sessionAffinity: {{ .Values.service.sessionAffinity }}
+  selector: {{- include "proberoute.gateway" . | nindent 4 }}
+  ports:
+    - {name: http, port: {{ .Values.service.port }}, targetPort: http}
