@@ -22,12 +22,9 @@ def export(
     from proberoute.probes.shipped import STARTER_PROBE
     from proberoute.probes.spec import pin_encoder
 
-    spec = (
-        pin_encoder(encoder, depth).deepest_only()
-        if encoder or depth
-        else load_probe(probe or STARTER_PROBE).card.encoder
-    )
-    export_encoder(spec, out)
+    card = None if encoder or depth else load_probe(probe or STARTER_PROBE).card
+    spec = card.encoder if card else pin_encoder(encoder, depth).deepest_only()
+    export_encoder(spec, out, exact_weights=bool(card and card.exact_weights))
     echo(f"Wrote {spec.label} to {out}. Serve it:\n")
     echo(f"  {serve_command(spec, out)} --host 127.0.0.1 --port 8100\n")
     echo("Then add this to router.yaml, or give the URL to train, predict or evaluate as --encoder-url:\n")

@@ -14,24 +14,27 @@ from safetensors.torch import save_file
 
 from proberoute.lab.widening import WIDENABLE, widen
 from proberoute.probes.checkpoint import Checkpoint, find_checkpoint
+from proberoute.probes.engines import llama_graph
 from proberoute.probes.engines.vllm import SERVE_FLAGS
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.spec import EncoderSpec
 
 # The final norm's weight that leaves a state's direction alone. A norm that subtracts the mean has none.
-_NEUTRAL_NORM = dict.fromkeys((*WIDENABLE, "phi3", "mixtral", "qwen3_moe"), 1) | {
+_NEUTRAL_NORM = dict.fromkeys((*WIDENABLE, "phi3"), 1) | {
     "gemma2": 0,
     "gemma3_text": 0,
 }
 _MARK = "proberoute_layers"  # in config.json: tells an export from a model that must not be overwritten
 
 
-def export_encoder(spec: EncoderSpec, out: Path) -> None:
+def export_encoder(spec: EncoderSpec, out: Path, exact_weights: bool = False) -> None:
     checkpoint = find_checkpoint(spec.model, spec.revision)
     _check_exportable(spec, checkpoint.config)
     try:
         _check_replaceable(out)
         config, weights = _cut(checkpoint, spec.depth)
+        if not exact_weights and llama_graph.can_build(checkpoint.config, spec.depth):
+            weights = {name: _as_in_int8(name, weight) for name, weight in weights.items()}
         if len(spec.layers) > 1:
             config, weights = widen(config, weights, spec.layers)
         out.mkdir(parents=True, exist_ok=True)
@@ -73,7 +76,7 @@ def _check_replaceable(out: Path) -> None:
 def _cut(checkpoint: Checkpoint, depth: int) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     """The first `depth` blocks, with no head, and a final norm that only rescales."""
     kept = ("model.embed_tokens.", "model.norm.", *(f"model.layers.{index}." for index in range(depth)))
-    weights = {}
+    weights: dict[str, torch.Tensor] = {}
     for path in checkpoint.weight_files:
         with safe_open(path, framework="pt") as file:
             names = {f"model.{key.removeprefix('model.')}": key for key in file.keys()}  # noqa: SIM118
@@ -86,6 +89,13 @@ def _cut(checkpoint: Checkpoint, depth: int) -> tuple[dict[str, Any], dict[str, 
         config["layer_types"] = config["layer_types"][:depth]
     config.pop("auto_map", None)  # it names code that is not copied
     return config, weights
+
+
+def _as_in_int8(name: str, weight: torch.Tensor) -> torch.Tensor:
+    """Rounding shifts all states one way. To a probe of very alike prompts, unshifted ones look foreign."""
+    if not name.endswith("_proj.weight"):
+        return weight
+    return torch.from_numpy(llama_graph.rounded(weight.float().numpy())).to(weight.dtype)
 
 
 def _write(folder: Path, config: dict[str, Any], weights: dict[str, torch.Tensor], source: Path) -> None:

@@ -51,6 +51,7 @@ class ProbeCard(_Record):
     loss: Literal["squared", "logistic"]
     chosen: tuple[SweepCell, ...]
     sweep: tuple[SweepCell, ...]
+    exact_weights: bool = False  # trained in fp32, not on the weights as the int8 engine rounds them
     builds_on_starter: bool = False
     stands_for_any_pair: bool = False  # the starter probe: it has never seen the user's models
     credits: tuple[str, ...] = ()

@@ -53,6 +53,24 @@ def build(
     return bytes(model.SerializeToString())
 
 
+def rounded(weights: Floats) -> Floats:
+    """What a linear layer's weights amount to in this graph."""
+    weights8, scale = _to_int8(weights)
+    return _turned((weights8 * scale).T)  # the turn is its own inverse
+
+
+def _to_int8(weights: Floats) -> tuple[NDArray[np.int8], Floats]:
+    """Turned weights as (inputs, outputs), and each output's scale."""
+    turned = _turned(weights).T
+    scale = np.maximum(np.abs(turned).max(axis=0) / _WEIGHT_LIMIT, 1e-12)
+    return np.rint(turned / scale).astype(np.int8), scale
+
+
+def _turned(weights: Floats) -> Floats:
+    turned: Floats = (weights.reshape(-1, _BLOCK) @ _HADAMARD).reshape(weights.shape)
+    return turned
+
+
 def _rope(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return config.get("rope_parameters") or {"rope_theta": config.get("rope_theta", 10_000)}
 
@@ -111,10 +129,7 @@ class _Graph:
     def linear(self, quantised: tuple[str, str], *names: str) -> str:
         """The outputs of the named layers, side by side."""
         values, token_scale = quantised
-        weights = np.concatenate([self.required(f"{name}.weight") for name in names])
-        weights = (weights.reshape(-1, _BLOCK) @ _HADAMARD).reshape(weights.shape).T
-        scale = np.maximum(np.abs(weights).max(axis=0) / _WEIGHT_LIMIT, 1e-12)
-        weights8 = np.rint(weights / scale).astype(np.int8)
+        weights8, scale = _to_int8(np.concatenate([self.required(f"{name}.weight") for name in names]))
         operands = (values, weights8, np.array(1, np.float32), scale, np.array(128, np.uint8))
         y = self.op("Mul", self.op("MatMulIntegerToFloat", *operands, domain="com.microsoft"), token_scale)
         biases = [bias for name in names if (bias := self._weight(f"{name}.bias")) is not None]
