@@ -60,7 +60,7 @@ def simulate(world: World, prompts: int, runs: int, max_loss: float = 0.01) -> t
 
 
 if __name__ == "__main__":
-    RUNS, SIZES = 500, (300, 1000, 3000)
+    RUNS, SIZES = 400, (300, 1000, 3000)
     print("| world |", " | ".join(f"{size:,} prompts" for size in SIZES), "|\n|---|---|---|---|")
     for name, world in WORLDS.items():
         cells = []

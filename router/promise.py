@@ -1,5 +1,6 @@
 """Turn what the user can afford, in quality or in dollars, into a cost weight."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from proberoute.probes.prediction import Bools, Floats
 from proberoute.router.policies import Forecast, Policy, ReferencePolicy, UtilityPolicy, decide
 
 _Z = 1.645  # one-sided 95%
-_WEIGHTS = 200
+_WEIGHTS, _EASING_STEPS = 200, 20
 _PLAIN = UtilityPolicy(0)
 _WORTH_ASKING = 0.05  # more labels are suggested when they would save this much more of the bill
 
@@ -40,8 +41,10 @@ def keep_quality(evidence: Evidence, max_loss: float, cost_cap_usd: float) -> Pr
     must pass the first bad one, which is a single test at 5%, however many weights there are.
     """
     # A switch whose outcome is uncertain adds noise to the test, which leaves less room for other switches.
-    # Charging for it also starts the walk at the reference when backends are nearly tied.
-    path = _Path(evidence, UtilityPolicy(0, cost_cap_usd, risk_weight=4 / len(evidence.score) ** 0.5))
+    start = UtilityPolicy(0, cost_cap_usd, risk_weight=4 / len(evidence.score) ** 0.5)
+    # Even a weight of zero can lose too much, so the walk leaves the reference by easing a higher charge.
+    easing = np.geomspace(max(1, start.risk_weight), start.risk_weight, _EASING_STEPS, endpoint=False)
+    path = _Path(evidence, start, [replace(start, risk_weight=risk) for risk in easing.tolist()])
 
     def furthest(loss: Floats, prompts: int) -> int:
         return path.cheapest_of(is_within(max_loss, loss[1:], path.squared_loss[1:], prompts))
@@ -88,10 +91,10 @@ def is_within(max_loss: float, loss: Floats, squared_loss: Floats, prompts: int)
 class _Path:
     """What happens on the evidence at the reference alone, and then at each weight in rising order."""
 
-    def __init__(self, evidence: Evidence, start: UtilityPolicy) -> None:
+    def __init__(self, evidence: Evidence, start: UtilityPolicy, lead_in: Sequence[Policy] = ()) -> None:
         forecast = evidence.forecast
         self.prompts = len(evidence.score)
-        self.policies: list[Policy] = [ReferencePolicy()]
+        self.policies: list[Policy] = [ReferencePolicy(), *lead_in]
         self.policies += [
             replace(start, cost_weight=weight) for weight in cost_weights(forecast, start).tolist()
         ]

@@ -3,6 +3,8 @@
 from proberoute.router.policies import PolicyConfig, ReferencePolicy
 from proberoute.router.promise import Promise
 
+_FEW_PROMPTS = 1000
+
 
 def summarise(asked: PolicyConfig, promise: Promise | None, reference: str, is_estimate: bool) -> str:
     if promise is None:
@@ -28,7 +30,9 @@ def summarise(asked: PolicyConfig, promise: Promise | None, reference: str, is_e
             f"models. On public results for other pairs {result}."
         )
     summary = f"Promise: {limit}, at 95% confidence. On {promise.prompts:,} held-out prompts {result}."
-    if promise.more_prompts:
+    if not promise.more_prompts and not promise.saving and promise.prompts < _FEW_PROMPTS:
+        summary += f" A saving usually takes {_FEW_PROMPTS:,} labelled prompts or more."
+    elif promise.more_prompts:
         more = float(f"{promise.more_prompts:.2g}")
         summary += f" About {more:,.0f} more labelled prompts might save {promise.saving_with_more:.0%}."
     return summary

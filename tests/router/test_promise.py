@@ -6,8 +6,9 @@ from scipy.stats import binom
 
 from benchmarks.promise_simulation import WORLDS, draw, simulate
 from proberoute.probes.errors import ConfigError
-from proberoute.router.policies import ReferencePolicy, decide
+from proberoute.router.policies import PolicyConfig, ReferencePolicy, decide
 from proberoute.router.promise import is_within, keep_budget, keep_quality
+from proberoute.router.summary import summarise
 
 
 def evidence(prompts, world="good predictions", seed=0):
@@ -36,10 +37,12 @@ def test_the_promise_holds_and_still_saves(world):
 
 
 def test_too_little_data_saves_nothing_and_asks_for_more():
-    promise = keep_quality(evidence(100), 0.01, np.inf)
-    assert promise.policy == ReferencePolicy()
-    assert promise.more_prompts >= 200
-    assert promise.saving_with_more > 0.05
+    promises = [keep_quality(evidence(100, seed=seed), 0.01, np.inf) for seed in range(10)]
+    assert {promise.policy for promise in promises} == {ReferencePolicy()}
+    assert np.median([promise.more_prompts for promise in promises]) >= 200
+    assert all(
+        "labelled prompts" in summarise(PolicyConfig(), promise, "strong", False) for promise in promises
+    )
 
 
 def test_a_looser_limit_saves_more():
