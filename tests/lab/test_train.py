@@ -109,7 +109,7 @@ def test_trained_on_prompts_get_their_held_out_prediction():
 def test_cached_features_give_what_the_gateway_computes_without_running_the_encoder():
     probe, texts = planted(), [*HARD, HARD[0]]
     np.testing.assert_allclose(predict(probe, texts).p_success, probe.predict(texts).p_success, atol=1e-5)
-    idle = Encoder(SPEC)
+    idle = Encoder(probe.card.encoder)
     assert cached_states(idle, texts).shape[0] == len(texts)
     assert "engine" not in vars(idle)
 

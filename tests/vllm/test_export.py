@@ -118,9 +118,10 @@ def test_training_on_a_server_reads_its_layer_and_refuses_another(served, tmp_pa
     assert (probe.card.encoder.layers, probe.card.exact_weights) == ((2,), False)
     for either in (probe, replace(probe, server=None)):
         assert (either.predict([EASY[0], HARD[0]]).p_success[:, 0] > 0.5).tolist() == [True, False]
-    local = Encoder(probe.card.encoder)
-    cached_states(local, texts)
-    assert "engine" in vars(local)  # the server's states are not passed off as this engine's
+    idle = Encoder(probe.card.encoder)
+    cached_states(idle, texts)
+    assert "engine" in vars(idle)  # the server's states are not passed off as this engine's
+    assert train_probe(examples, idle).card.exact_weights  # the int8 engine does not run a Qwen3
 
 
 @pytest.mark.parametrize(
