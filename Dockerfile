@@ -1,6 +1,6 @@
 FROM python:3.11-slim AS build
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-ENV PATH=/opt/proberoute/bin:$PATH HF_HOME=/opt/huggingface PIP_NO_CACHE_DIR=1
+ENV PATH=/opt/proberoute/bin:$PATH HF_HOME=/opt/huggingface ORT_DISABLE_TELEMETRY=1 PIP_NO_CACHE_DIR=1
 # First and alone: PyPI's torch brings several gigabytes of CUDA.
 RUN python3 -m venv /opt/proberoute && /opt/proberoute/bin/pip install --index-url "$TORCH_INDEX" torch==2.13.0
 COPY . /src
@@ -9,7 +9,7 @@ RUN pip install /src
 RUN proberoute route "What is the capital of France?"
 
 FROM python:3.11-slim
-ENV PATH=/opt/proberoute/bin:$PATH HF_HOME=/opt/huggingface
+ENV PATH=/opt/proberoute/bin:$PATH HF_HOME=/opt/huggingface ORT_DISABLE_TELEMETRY=1
 RUN useradd --uid 10001 --create-home proberoute && install -d -o proberoute /models
 COPY --from=build /opt/proberoute /opt/proberoute
 COPY --from=build --chown=10001 /opt/huggingface /opt/huggingface

@@ -23,7 +23,7 @@ env: []
 # Workers share what they know of conversations and replicas do not, so add workers first.
 workers: 2
 replicas: 1
-# Empty: a core and 512 MiB requested for each worker, and no limits.
+# Empty: a core and 640 MiB requested for each worker, and no limits.
 resources: {}
 autoscaling:
   enabled: false

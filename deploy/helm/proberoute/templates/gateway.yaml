@@ -63,7 +63,7 @@ spec:
           lifecycle:
             preStop: # the Service goes on sending for a moment after a pod is told to stop
               exec: {command: [sleep, "10"]}
-          {{- $usual := dict "requests" (dict "cpu" (toString $workers) "memory" (printf "%dMi" (mul 512 $workers))) }}
+          {{- $usual := dict "requests" (dict "cpu" (toString $workers) "memory" (printf "%dMi" (mul 640 $workers))) }}
           resources: {{ .Values.resources | default $usual | toJson }}
           volumeMounts:
             - {name: config, mountPath: /etc/proberoute, readOnly: true}
