@@ -77,7 +77,7 @@ def as_it_ships(data: Path) -> None:
     for name in ("pika-math", "pika-aime"):
         print_row(name, share(~goes_cheap(router, reserved(data, name).prompts)))
     exams = reserved(data, "mmlu-pro").prompts
-    science = exams.take(np.isin(np.array(exams.tasks), ("physics", "chemistry")))
+    science = exams.take(np.isin(np.array(exams.tasks), ("mmlu-pro/physics", "mmlu-pro/chemistry")))
     print_row("mmlu-pro physics and chemistry", share(~goes_cheap(router, science)))
 
     random, changed = np.random.default_rng(0), []

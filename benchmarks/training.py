@@ -51,9 +51,8 @@ def extraction(encoder: Encoder) -> list[np.ndarray]:
         middle = time.perf_counter()
         cached_states(encoder, texts)
         peak_s, extraction_s = peak_s + middle - start, extraction_s + time.perf_counter() - middle
-    print(
-        f"Extraction: {SAMPLE / extraction_s:.0f} prompts a second, {peak_s / extraction_s:.0%} of the bare engine."
-    )
+    rate, share = SAMPLE / extraction_s, peak_s / extraction_s
+    print(f"Extraction: {rate:.0f} prompts a second, {share:.0%} of the bare engine.")
     return states
 
 

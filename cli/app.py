@@ -1,11 +1,17 @@
 """The `proberoute` command."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from proberoute.cli.check import check
+from proberoute.cli.collect import collect
+from proberoute.cli.evaluate import evaluate
+from proberoute.cli.export import export
+from proberoute.cli.predict import predict
+from proberoute.cli.route import route
+from proberoute.cli.serve import serve
+from proberoute.cli.train import train
 from proberoute.probes.errors import ProberouteError
 
 app = typer.Typer(
@@ -15,14 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables: keys and prompts
     rich_markup_mode=None,  # plain help starts three times sooner
 )
-for name in ("serve", "route", "check", "collect", "train", "predict", "evaluate", "export"):
-    if find_spec(f"proberoute.cli.{name}"):
-        app.command()(getattr(import_module(f"proberoute.cli.{name}"), name))
-
-
-@app.callback()
-def _options() -> None:
-    pass
+for command in (serve, route, check, collect, train, predict, evaluate, export):
+    app.command()(command)
 
 
 def main() -> None:

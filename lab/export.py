@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 from proberoute.lab.widening import WIDENABLE, widen
 from proberoute.probes.checkpoint import Checkpoint, find_checkpoint
 from proberoute.probes.engines import llama_graph
+from proberoute.probes.engines.fp32 import as_in_int8
 from proberoute.probes.engines.vllm import SERVE_FLAGS
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.spec import EncoderSpec
@@ -34,7 +35,7 @@ def export_encoder(spec: EncoderSpec, out: Path, exact_weights: bool = False) ->
         _check_replaceable(out)
         config, weights = _cut(checkpoint, spec.depth)
         if not exact_weights and llama_graph.can_build(checkpoint.config, spec.depth):
-            weights = {name: _as_in_int8(name, weight) for name, weight in weights.items()}
+            weights = {name: as_in_int8(name, weight) for name, weight in weights.items()}
         if len(spec.layers) > 1:
             config, weights = widen(config, weights, spec.layers)
         out.mkdir(parents=True, exist_ok=True)
@@ -89,13 +90,6 @@ def _cut(checkpoint: Checkpoint, depth: int) -> tuple[dict[str, Any], dict[str, 
         config["layer_types"] = config["layer_types"][:depth]
     config.pop("auto_map", None)  # it names code that is not copied
     return config, weights
-
-
-def _as_in_int8(name: str, weight: torch.Tensor) -> torch.Tensor:
-    """Rounding shifts all states one way. To a probe of very alike prompts, unshifted ones look foreign."""
-    if not name.endswith("_proj.weight"):
-        return weight
-    return torch.from_numpy(llama_graph.rounded(weight.float().numpy())).to(weight.dtype)
 
 
 def _write(folder: Path, config: dict[str, Any], weights: dict[str, torch.Tensor], source: Path) -> None:

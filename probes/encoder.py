@@ -63,11 +63,12 @@ class Encoder:
         from proberoute.probes.engines import int8, llama_graph
 
         try:
-            if device == "cpu" and llama_graph.can_build(self.checkpoint.config, self.spec.depth):
+            has_int8 = llama_graph.can_build(self.checkpoint.config, self.spec.depth)
+            if device == "cpu" and has_int8:
                 return int8.Int8Engine(self.checkpoint, self.spec)
             from proberoute.probes.engines.fp32 import Fp32Engine
 
-            return Fp32Engine(self.checkpoint, self.spec, device)
+            return Fp32Engine(self.checkpoint, self.spec, device, like_int8=has_int8)
         except Exception as error:  # each library has its own errors for a damaged or unfit model
             raise EncoderError(
                 f"cannot load {self.spec.model} as the encoder on {device}: {error}"

@@ -10,8 +10,16 @@ from transformers import AutoConfig, AutoModel
 from transformers.utils import logging
 
 from proberoute.probes.checkpoint import Checkpoint
+from proberoute.probes.engines import llama_graph
 from proberoute.probes.prediction import Floats
 from proberoute.probes.spec import EncoderSpec
+
+
+def as_in_int8(name: str, weight: torch.Tensor) -> torch.Tensor:
+    """Rounding shifts all states one way. To a probe of very alike prompts, unshifted ones look foreign."""
+    if not name.endswith("_proj.weight"):
+        return weight
+    return torch.from_numpy(llama_graph.rounded(weight.float().numpy())).to(weight.dtype)
 
 
 class _Done(Exception):
@@ -19,7 +27,9 @@ class _Done(Exception):
 
 
 class Fp32Engine:
-    def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec, device: str = "cpu") -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, spec: EncoderSpec, device: str = "cpu", like_int8: bool = False
+    ) -> None:
         config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         text_config = config.get_text_config()
         text_config.num_hidden_layers = spec.depth
@@ -38,6 +48,9 @@ class Fp32Engine:
         )
         if loading["missing_keys"]:
             raise ValueError(f"its weights have no {min(loading['missing_keys'])}")
+        if like_int8:
+            for name, weight in model.named_parameters():
+                weight.data = as_in_int8(name, weight.data)
         self._model = model.get_decoder().to(device)
         self._device, self._lock = device, Lock()
         self._states: list[torch.Tensor] = []

@@ -18,7 +18,7 @@ from proberoute.probes.engines.fp32 import Fp32Engine
 from proberoute.probes.engines.int8 import Int8Engine
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.spec import pin_encoder
-from tests.probes.planted import EASY, HARD, SPEC
+from tests.probes.planted import EASY, HARD, SPEC, planted
 
 TEXTS = [EASY[0], HARD[0], "小明有五个苹果", "def f(x):\n    return x + 1\n" * 5, "?"]
 TINY = {
@@ -67,6 +67,16 @@ def test_int8_states_are_close_to_fp32(encoder):
     exact.engine = Fp32Engine(exact.checkpoint, exact.spec)
     assert torch.cuda.is_available() or isinstance(encoder.engine, Int8Engine)
     assert cosines(encode(encoder, TEXTS), encode(exact, TEXTS)).min() > 0.99
+
+
+def test_a_probe_trained_in_int8_holds_on_the_engine_that_a_gpu_gets():
+    probe, texts = planted(), [*EASY, *HARD]
+    on_gpu = Encoder(probe.card.encoder, probe.fingerprint)
+    on_gpu.engine = on_gpu.local_engine("cuda" if torch.cuda.is_available() else "cpu:0")
+    assert isinstance(on_gpu.engine, Fp32Engine)
+    prediction = probe.predict_from_states(encode(on_gpu, texts), texts)
+    assert prediction.familiar.mean() > 0.9
+    np.testing.assert_allclose(prediction.p_success, probe.predict(texts).p_success, atol=0.02)
 
 
 def test_states_do_not_depend_on_the_batch(encoder):
