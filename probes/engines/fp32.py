@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from threading import Lock
 
+import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModel
@@ -63,6 +64,10 @@ class Fp32Engine:
         # `output_hidden_states` would give the last block's state only after the final norm.
         for layer in spec.layers:
             blocks[layer - 1].register_forward_hook(self._keep)
+        # A config does not say whether attention looks ahead, so see if a later token moves an earlier one.
+        first, again = (states[:, 0] for states in self.run([[10, 11, 12], [10, 13, 14]]))
+        if np.linalg.norm(first - again) > 1e-3 * np.linalg.norm(first):
+            raise ValueError("it is not a causal language model; choose one that generates text")
 
     def run(self, batch: Sequence[list[int]]) -> list[Floats]:
         # Padding goes on the right, where causal attention never looks, so it needs no mask.

@@ -109,6 +109,12 @@ def test_any_causal_model_in_a_folder_gives_its_own_hidden_states(tmp_path, kind
     assert np.linalg.norm(states - expected.numpy()) < 0.03 * np.linalg.norm(expected.numpy())
 
 
+def test_a_model_that_looks_ahead_is_refused_because_its_states_would_depend_on_the_batch(tmp_path):
+    tiny_model(tmp_path, "electra", initializer_range=0.1)
+    with pytest.raises(EncoderError, match="not a causal language model"):
+        Encoder(pin_encoder(str(tmp_path), depth=2)).known_states()
+
+
 def test_a_folder_with_other_weights_is_refused(tmp_path):
     tiny_model(tmp_path, "llama")
     spec = pin_encoder(str(tmp_path))
