@@ -24,7 +24,9 @@ def route(
     from proberoute.router.router import Router
 
     router = Router.from_config(config or embedded_config("http://127.0.0.1"))
-    decision = router.route(sys.stdin.read() if prompt == "-" else prompt)
+    decision = router.route(
+        sys.stdin.buffer.read().decode("utf-8-sig", "replace") if prompt == "-" else prompt
+    )
 
     figures = (
         Column(name, justify="right") for name in ("p_success", "output tokens", "cost (USD)", "utility")

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -53,6 +54,13 @@ def test_route_needs_no_config(tmp_path):
     )
 
 
+def test_route_reads_standard_input_that_is_not_utf_8():
+    command = [sys.executable, "-m", "proberoute", "route", "-"]
+    strict = os.environ | {"PYTHONIOENCODING": "utf-8:strict"}  # as in most locales
+    printed = subprocess.check_output(command, input="What is a café?".encode("cp1252"), env=strict)
+    assert printed.startswith(b"Backend: ")
+
+
 def test_predict_writes_a_row_for_each_prompt_and_model(trained):
     folder = trained[0]
     pl.DataFrame({"id": ["e", "h"], "prompt": [EASY[0], HARD[0]]}).write_ndjson(folder / "new.jsonl")
@@ -78,6 +86,7 @@ def test_predict_writes_a_row_for_each_prompt_and_model(trained):
         ("train results.csv --out p --encoder ./nowhere", "./nowhere does not exist"),
         ("train results.csv --out results.csv", "cannot write the probe"),
         ("predict results.csv --probe nowhere --out p.csv", "no probe in nowhere"),
+        ("predict results.csv --probe probe --out ./results.csv", "would replace the prompts"),
         ("route hello --config missing.yaml", "missing.yaml"),
     ],
 )
