@@ -1,6 +1,6 @@
 """The router: a probe, some priced backends and a policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from proberoute.probes.conversation import Messages, estimate_tokens, scoring_text
-from proberoute.probes.errors import ConfigError
+from proberoute.probes.errors import ConfigError, ProberouteError
 from proberoute.probes.folder import load_probe
 from proberoute.probes.prediction import Floats, Ints, Prediction
 from proberoute.probes.probe import Probe
@@ -81,6 +81,8 @@ class Router:
     def route(self, prompt: str | Messages) -> Decision:
         """Decide for one prompt, or one list of chat messages. No backend is called."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        if not (isinstance(messages, Sequence) and all(isinstance(each, Mapping) for each in messages)):
+            raise ProberouteError('give a prompt as a string, or as [{"role": "user", "content": "..."}]')
         if not (text := scoring_text(messages)).strip():
             return Decision(self.names[self.reference], "no_text")
         return self.explain(self.probe.predict([text]), estimate_tokens(messages))

@@ -30,6 +30,8 @@ def summarise(asked: PolicyConfig, promise: Promise | None, reference: str, is_e
             f"models. On public results for other pairs {result}."
         )
     summary = f"Promise: {limit}, at 95% confidence. On {promise.prompts:,} held-out prompts {result}."
+    if asked.max_mean_cost_usd is not None:
+        return summary  # a budget saves only what it must, however many labels there are
     if not promise.more_prompts and not promise.saving and promise.prompts < _FEW_PROMPTS:
         summary += f" A saving usually takes {_FEW_PROMPTS:,} labelled prompts or more."
     elif promise.more_prompts:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from proberoute.probes.shipped import STARTER_PROBE
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price
 from proberoute.router.router import Offer
+from proberoute.router.summary import summarise
 from tests.probes.planted import EASY, HARD, planted, planted_probe
 
 CHEAP, STRONG = Price(input=0.1, output=0.4), Price(input=2, output=8, cached_input=0.2)
@@ -106,3 +108,15 @@ def test_a_long_system_prompt_does_not_push_a_hard_question_cheap(starter):
     question = {"role": "user", "content": "Find all primes p such that p^2 + 11 has exactly six divisors."}
     decision = starter.route([{"role": "system", "content": "Be precise. " * 20_000}, question])
     assert decision.backend == "large"
+
+
+@pytest.mark.parametrize("prompt", [None, b"hi", ["hi"], {"role": "user", "content": "hi"}])
+def test_what_is_neither_text_nor_messages_is_refused(prompt):
+    with pytest.raises(ProberouteError, match="give a prompt as a string"):
+        Router(planted(), OFFERS).route(prompt)
+
+
+def test_a_budget_that_needs_no_saving_asks_for_no_more_labels():
+    router = Router(planted(), OFFERS, policy=PolicyConfig(max_mean_cost_usd=1))
+    summary = summarise(PolicyConfig(max_mean_cost_usd=1), replace(router.promise, saving=0), "strong", False)
+    assert "labelled prompts" not in summary
