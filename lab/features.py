@@ -36,7 +36,10 @@ def cached_states(encoder: Encoder, texts: Sequence[str], layers: Sequence[int] 
             blobs = (cache.execute(_LOOK_UP.format("pooled"), (key, layer)).fetchone()[0] for layer in wanted)
             return np.frombuffer(b"".join(blobs), np.float16).reshape(len(wanted), len(POOLINGS), -1)
 
-        return np.fromiter(map(read, keys), (np.float16, read(keys[0]).shape), len(keys))
+        try:
+            return np.fromiter(map(read, keys), (np.float16, read(keys[0]).shape), len(keys))
+        except ValueError as error:
+            raise sqlite3.DataError("an entry has the wrong size") from error
 
 
 def _fill(cache: sqlite3.Connection, encoder: Encoder, texts: dict[int, str]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import yaml
+from pydantic import ValidationError
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -12,6 +13,7 @@ from proberoute.lab.examples import ASSUMED_OUTPUT_TOKENS
 from proberoute.lab.fitting.sweep import mean_auroc
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.probe import Probe
+from proberoute.router.config import BackendConfig
 from proberoute.router.policies import DEFAULT_QUALITY_LOSS
 from proberoute.router.prices import Price, list_price
 from proberoute.router.router import Offer, Router
@@ -56,7 +58,7 @@ def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str]:
             yield f"{head.name} is always wrong here. Check its answers and the grader."
     if unmeasured := [head.name for head in probe.card.heads if not head.measured_lengths]:
         is_all = len(unmeasured) == len(probe.heads)
-        assumed = f"{ASSUMED_OUTPUT_TOKENS} tokens" if is_all else "as long as the others'"
+        assumed = f"{ASSUMED_OUTPUT_TOKENS} tokens" if is_all else "the others' mean length"
         which = "any model" if is_all else ", ".join(unmeasured)
         yield f"No output_tokens for {which}: answers count as {assumed}."
     if unpriced := [name for name, price in prices.items() if price is None]:
@@ -71,10 +73,13 @@ def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str]:
 def _config(probe: Probe, folder: Path, prices: Mapping[str, Price | None]) -> str:
     best = max(probe.card.heads, key=lambda head: head.accuracy).name
     # A name pins its backend, so clients that ask for the best model are routed only if it has another.
-    reference = best if "reference" in prices else "reference"
+    names = {model: _backend_name(model, number) for number, model in enumerate(prices, 1)}
+    if "reference" not in prices:
+        names[best] = "reference"
     backends = [
         {
-            **({"name": reference, "head": name} if name == best else {"name": name}),
+            "name": names[name],
+            **({} if names[name] == name else {"head": name}),
             "base_url": next(
                 (url for start, url in _MAKERS_URLS.items() if name.startswith(start)), _LOCAL_URL
             ),
@@ -86,7 +91,15 @@ def _config(probe: Probe, folder: Path, prices: Mapping[str, Price | None]) -> s
     config = {
         "probe": str(folder.resolve()),
         "backends": backends,
-        "reference": reference,
+        "reference": names[best],
         "policy": {"max_quality_loss": DEFAULT_QUALITY_LOSS},
     }
     return yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True, width=1000)
+
+
+def _backend_name(model: str, number: int) -> str:
+    """A backend's name travels in a header, so not every model's name can be one."""
+    try:
+        return BackendConfig(name=model, base_url=_LOCAL_URL, model=model).name
+    except ValidationError:
+        return f"backend-{number}"

@@ -1,4 +1,6 @@
 import random
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +16,12 @@ from proberoute.lab.fitting.sweep import first_within_noise, mean_auroc, try_lay
 from proberoute.lab.predict import predict, predict_unseen
 from proberoute.lab.tables import read_results
 from proberoute.lab.train import train_probe
+from proberoute.lab.train_summary import print_summary
 from proberoute.probes.encoder import Encoder
-from proberoute.probes.errors import TableError
+from proberoute.probes.errors import EncoderError, TableError
+from proberoute.probes.folder import save_probe
+from proberoute.router.prices import Price
+from proberoute.router.router import Router
 from tests.probes.planted import EASY, HARD, SPEC, TRAINING_EASY, TRAINING_HARD, examples_of, planted
 
 TEXTS = [*TRAINING_EASY, *dict.fromkeys(TRAINING_HARD)]
@@ -135,3 +141,28 @@ def test_too_little_data_says_how_much_is_needed(tmp_path):
 def test_models_that_are_all_always_right_need_no_router(tmp_path):
     with pytest.raises(TableError, match="nothing to learn: a always scores 1"):
         examples_from(tmp_path, [row | {"score": 1} for row in result_rows(TEXTS[:40])])
+
+
+@pytest.mark.parametrize("models", [("小模型", "大模型"), ("auto", "big"), ("reference", "модель")])
+def test_the_printed_config_loads_whatever_the_models_are_called(tmp_path, capsys, models):
+    heads = [
+        head.model_copy(update={"name": name})
+        for head, name in zip(planted().card.heads, models, strict=True)
+    ]
+    probe = replace(planted(), card=planted().card.model_copy(update={"heads": tuple(heads)}))
+    save_probe(probe, tmp_path)
+    print_summary(probe, tmp_path, dict.fromkeys(models, Price(input=1, output=1)))
+    printed = capsys.readouterr().out
+    (tmp_path / "router.yaml").write_text(printed[printed.index("\nprobe: ") :], encoding="utf-8")
+    router = Router.from_config(tmp_path / "router.yaml")
+    assert router.reference == 1
+    assert router.accuracy.tolist() == [head.accuracy for head in heads]
+
+
+def test_a_damaged_entry_in_the_feature_cache_is_named(tmp_path, monkeypatch, encoder):
+    monkeypatch.setenv("PROBEROUTE_CACHE", str(tmp_path))
+    cached_states(encoder, EASY)
+    with closing(sqlite3.connect(next(tmp_path.glob("*.sqlite")))) as cache, cache:
+        cache.execute("UPDATE states SET pooled = x'00' WHERE rowid = 3")
+    with pytest.raises(EncoderError, match=r"feature cache .* Delete it"):
+        cached_states(encoder, EASY)
