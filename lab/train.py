@@ -12,6 +12,7 @@ from proberoute.lab.fitting.calibration import calibrate
 from proberoute.lab.fitting.familiarity import fit_familiarity
 from proberoute.lab.fitting.starter import can_build_on, starter_view
 from proberoute.lab.fitting.sweep import Trial, first_within_noise, try_layer
+from proberoute.lab.fitting.threads import side_by_side
 from proberoute.lab.fitting.views import layer_view, length_view, wording_view
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.engines.int8 import Int8Engine
@@ -90,10 +91,11 @@ def _sweep(examples: Examples, encoder: Encoder) -> list[list[Trial]]:
     """Each layer's trials. Examples are in the order of their hashes, so the first are a random sample."""
     rows = slice(_SWEEP_PROMPTS)
     states = cached_states(encoder, examples.texts[rows])
-    return [
-        try_layer(layer, states[:, at], examples.score[rows], examples.log_tokens[rows])
-        for at, layer in enumerate(track(encoder.spec.layers, "Trying layers", console=Console(stderr=True)))
-    ]
+    layers, score, log_tokens = encoder.spec.layers, examples.score[rows], examples.log_tokens[rows]
+    trials = side_by_side(
+        lambda at: try_layer(layers[at], states[:, at], score, log_tokens), range(len(layers))
+    )
+    return list(track(trials, "Trying layers", len(layers), console=Console(stderr=True)))
 
 
 def _choose(trials: Sequence[Sequence[Trial]]) -> list[Trial]:

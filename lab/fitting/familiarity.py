@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
 from proberoute.lab.fitting.regression import standardise
+from proberoute.lab.fitting.threads import side_by_side
 from proberoute.probes.familiarity import Familiarity, unit_rows
 from proberoute.probes.prediction import Bools, Floats, Ints
 
@@ -21,11 +22,16 @@ _CHUNK = 4096
 def fit_familiarity(states: Floats, log_lengths: Floats, folds: Ints) -> tuple[Familiarity, Bools]:
     """The detector, and each prompt's verdict from one that did not see it."""
     distances = np.empty((len(states), 3))
-    for fold in np.unique(folds):
+
+    def leave_out(fold: int) -> Familiarity:
         seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         detector = _describe(states[seen[:_MAX_PROMPTS], -1])
         for rows in np.array_split(unseen, 1 + len(unseen) // _CHUNK):
             distances[rows] = detector.distances(states[rows])
+        return detector
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer kinds than clusters
+        *_, detector = side_by_side(leave_out, np.unique(folds))
 
     # Noise in a mean falls with the square root of the length.
     knots = np.linspace(np.quantile(log_lengths, 0.002), np.quantile(log_lengths, 0.9), 16)
@@ -45,8 +51,7 @@ def _describe(states: Floats) -> Familiarity:
     features, centre, spread = standardise(states)
     mean = features[:, : states.shape[-1]]
     search = KMeans(min(_CLUSTERS, len(mean) // 10), init="random", n_init=1, max_iter=6, random_state=0)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer kinds than clusters
-        clusters = unit_rows(search.fit(unit_rows(mean)).cluster_centers_)
+    clusters = unit_rows(search.fit(unit_rows(mean)).cluster_centers_)
     unset = np.zeros(0)
     gaussians = (*_gaussian(features, _DIRECTIONS), *_gaussian(mean, _MEAN_DIRECTIONS))
     return Familiarity(centre, spread, *gaussians, clusters, unset, unset, unset)

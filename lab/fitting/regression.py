@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
+from proberoute.lab.fitting.threads import side_by_side
 from proberoute.probes.heads import sigmoid
 from proberoute.probes.prediction import Floats, Ints
 
 _NEWTON_STEPS = 6
 _GRADIENT_STEPS = 15
+_SMALL_TABLE = 25_000
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,16 @@ class Fit:
 
 
 def cross_fit(features: Floats, targets: Floats, folds: Ints, fit: Callable[[Floats, Floats], Floats]) -> Fit:
-    held_out, weights = np.zeros(targets.shape, np.float32), []
-    for fold in np.unique(folds):
-        weights.append(fit(features[folds != fold], targets[folds != fold].astype(np.float32)))
-        held_out[folds == fold] = features[folds == fold] @ weights[-1]
+    held_out = np.zeros(targets.shape, np.float32)
+
+    def leave_out(fold: int) -> Floats:
+        weights = fit(features[folds != fold], targets[folds != fold].astype(np.float32))
+        held_out[folds == fold] = features[folds == fold] @ weights
+        return weights
+
+    # Each fold copies most of the features, so large tables take theirs in turn.
+    each = side_by_side if len(targets) <= _SMALL_TABLE else map
+    weights = list(each(leave_out, np.unique(folds)))
     return Fit(held_out, np.mean(weights, axis=0))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -48,15 +49,7 @@ def layer_view(
 
 def wording_view(states: Floats, texts: Sequence[str], targets: Floats, folds: Ints) -> View:
     """From hashed n-grams, the rarer weighing more."""
-    buckets, values = zip(*map(ngrams, texts), strict=True)
-    starts = np.cumsum([0, *map(len, buckets)], dtype=np.int32)
-    features = sparse.csr_array(
-        (np.concatenate(values), np.concatenate(buckets), starts), (len(texts), BUCKETS)
-    )
-    del buckets, values
-    rarity = 1 + np.log((1 + len(texts)) / (1 + np.bincount(features.indices, minlength=BUCKETS)))
-    rarity = (rarity / np.sqrt(features.power(2).sum(axis=0) @ rarity**2 / len(texts))).astype(np.float32)
-    features.data *= rarity[features.indices]
+    features, rarity = _weighed_ngrams(texts)
     fit = cross_fit(features, targets, folds, partial(sparse_ridge, penalty=_NGRAM_PENALTY))
     return View(replace(blank(states, targets.shape[1]), ngrams=fit.weights * rarity[:, None]), fit.held_out)
 
@@ -65,3 +58,18 @@ def length_view(states: Floats, log_lengths: Floats, outputs: int) -> View:
     """The prompt's length, as it is."""
     linear = replace(blank(states, outputs), length=np.ones(outputs, np.float32))
     return View(linear, np.repeat(log_lengths[:, None], outputs, axis=1))
+
+
+def _weighed_ngrams(texts: Sequence[str]) -> tuple[sparse.csr_array, Floats]:
+    """A row for each text, and each bucket's weight. Two passes, so that the matrix is never copied."""
+    (holders, squares), starts = np.zeros((2, BUCKETS)), [0]
+    for buckets, values in map(ngrams, texts):
+        holders[buckets] += 1
+        squares[buckets] += values**2
+        starts.append(starts[-1] + len(buckets))
+    rarity = 1 + np.log((1 + len(texts)) / (1 + holders))
+    rarity = (rarity / np.sqrt(squares @ rarity**2 / len(texts))).astype(np.float32)
+    columns, entries = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+    for (start, end), (buckets, values) in zip(pairwise(starts), map(ngrams, texts), strict=True):
+        columns[start:end], entries[start:end] = buckets, values * rarity[buckets]
+    return sparse.csr_array((entries, columns, np.array(starts, np.int32)), (len(texts), BUCKETS)), rarity
