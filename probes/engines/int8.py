@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -33,20 +34,27 @@ class Int8Engine:
         self._embeddings = file.get_tensor(key)
 
         threads = _threads()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = min(threads, _MAX_THREADS_A_PROMPT)
-        options.enable_mem_pattern = False  # it would keep a memory plan for every prompt length
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads sleep
-        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._on_all_cores = _session(graph, min(threads, _MAX_THREADS_A_PROMPT))
+        self._on_one_core = _session(graph, 1) if threads > 1 else self._on_all_cores
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="encoder")
 
     def run(self, batch: Sequence[list[int]]) -> list[Floats]:
+        if len(batch) == 1:
+            return [self._run_one(self._on_all_cores, batch[0])]
         # One prompt already fills a core's multipliers, so a batch is spread over cores, not padded.
-        return [self._run_one(batch[0])] if len(batch) == 1 else list(self._pool.map(self._run_one, batch))
+        return list(self._pool.map(partial(self._run_one, self._on_one_core), batch))
 
-    def _run_one(self, ids: list[int]) -> Floats:
+    def _run_one(self, session: onnxruntime.InferenceSession, ids: list[int]) -> Floats:
         embeddings = self._embeddings[ids].astype(np.float32)[None]
-        return np.concatenate(self._session.run(None, {"embeddings": embeddings}))
+        return np.concatenate(session.run(None, {"embeddings": embeddings}))
+
+
+def _session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.enable_mem_pattern = False  # it would keep a memory plan for every prompt length
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads sleep
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 def _threads() -> int:
