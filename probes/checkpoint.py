@@ -63,12 +63,14 @@ def find_tokenizer(model: str, revision: str) -> Path:
 
 def download(model: str, revision: str | None) -> Path:
     """The model's folder in the Hugging Face cache. A pinned model that is there needs no network."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download, try_to_load_from_cache
 
     with _downloading(model):
         config = revision and try_to_load_from_cache(model, "config.json", revision=revision)
         if isinstance(config, str) and not any(_missing(Path(config).parent)):
             return Path(config).parent
+        if revision:  # fails at once with no network, where the download would retry aloud for 20 s
+            get_hf_file_metadata(hf_hub_url(model, "config.json", revision=revision))
         return Path(snapshot_download(model, revision=revision, allow_patterns=_FILE_PATTERNS))
 
 

@@ -162,3 +162,4 @@ def test_only_the_first_download_needs_the_network(tmp_path, cached):
         run = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert (run.returncode == 0) == cached
     assert cached or "EncoderError: cannot download" in run.stderr
+    assert "Retrying" not in run.stderr
