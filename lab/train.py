@@ -15,8 +15,7 @@ from proberoute.lab.fitting.sweep import Trial, first_within_noise, try_layer
 from proberoute.lab.fitting.threads import side_by_side
 from proberoute.lab.fitting.views import layer_view, length_view, wording_view
 from proberoute.probes.encoder import Encoder
-from proberoute.probes.engines.int8 import Int8Engine
-from proberoute.probes.engines.vllm import EncoderServer, VllmEngine
+from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.heads import read_outputs, sigmoid
 from proberoute.probes.ngrams import log_length
 from proberoute.probes.probe import HeldOut, Probe, ProbeCard
@@ -70,7 +69,7 @@ def train_probe(examples: Examples, encoder: Encoder, starter: Probe | None = No
         loss="logistic" if examples.is_binary else "squared",
         chosen=tuple(trial.cell for trial in chosen),
         sweep=tuple(trial.cell for layer in trials for trial in layer),
-        exact_weights=not isinstance(encoder.engine, Int8Engine | VllmEngine),
+        exact_weights=encoder.engine.exact_weights,
         builds_on_starter=heads is not options[0],
     )
     ceilings = np.array([head.max_output_tokens for head in card.heads])

@@ -25,6 +25,8 @@ _SERVER_TRUSTED_FOR_S = 60  # behind a load balancer, a model can be swapped wit
 
 
 class Engine(Protocol):
+    exact_weights: bool  # False: rounded as the int8 engine rounds them
+
     def run(self, batch: Sequence[list[int]]) -> list[Floats]:
         """Each prompt's hidden states, as (layers, tokens, width)."""
 

@@ -49,6 +49,7 @@ class Fp32Engine:
         )
         if loading["missing_keys"]:
             raise ValueError(f"its weights have no {min(loading['missing_keys'])}")
+        self.exact_weights = not like_int8
         if like_int8:
             for name, weight in model.named_parameters():
                 weight.data = as_in_int8(name, weight.data)

@@ -18,6 +18,8 @@ _MAX_THREADS_A_PROMPT = 8  # one prompt's matrices are too small to keep more bu
 
 
 class Int8Engine:
+    exact_weights = False
+
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
         files = [safe_open(path, framework="numpy") for path in checkpoint.weight_files]
         homes = {f"model.{key.removeprefix('model.')}": (file, key) for file in files for key in file.keys()}  # noqa: SIM118

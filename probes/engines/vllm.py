@@ -32,6 +32,8 @@ class EncoderServer:
 class VllmEngine:
     """Each token's output holds the exported layers side by side, the deepest last."""
 
+    exact_weights = False  # what `export` writes when there is no probe yet
+
     def __init__(self, server: EncoderServer, layers: int, width: int) -> None:
         import httpx
 

@@ -74,6 +74,7 @@ def test_a_probe_trained_in_int8_holds_on_the_engine_that_a_gpu_gets():
     on_gpu = Encoder(probe.card.encoder, probe.fingerprint)
     on_gpu.engine = on_gpu.local_engine("cuda" if torch.cuda.is_available() else "cpu:0")
     assert isinstance(on_gpu.engine, Fp32Engine)
+    assert not on_gpu.engine.exact_weights  # or a probe trained here would be exported unrounded
     prediction = probe.predict_from_states(encode(on_gpu, texts), texts)
     assert prediction.familiar.mean() > 0.9
     np.testing.assert_allclose(prediction.p_success, probe.predict(texts).p_success, atol=0.02)
