@@ -72,12 +72,11 @@ def train_probe(examples: Examples, encoder: Encoder, starter: Probe | None = No
         exact_weights=encoder.engine.exact_weights,
         builds_on_starter=heads is not options[0],
     )
-    ceilings = np.array([head.max_output_tokens for head in card.heads])
     held_out = HeldOut(
         examples.hashes,
         examples.input_tokens,
         familiar,
-        *read_outputs(heads.held_out, ceilings),
+        *read_outputs(heads.held_out, card.max_output_tokens),
         score,
         examples.billed_input_tokens,
         examples.billed_output_tokens,

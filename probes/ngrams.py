@@ -7,14 +7,14 @@ from proberoute.probes.tokens import ends_of
 
 _BITS = 15
 BUCKETS = 1 << _BITS
-_MAX_CHARS = 2048
+MAX_CHARS = 2048
 _MIX = np.uint32(2654435761)
 _DIGITS_ALIKE = bytes.maketrans(b"123456789", b"0" * 9)  # a number's size matters, its value does not
 
 
 def ngrams(text: str) -> tuple[Ints, Floats]:
     """The buckets that `text` fills, and their damped counts scaled to unit length."""
-    folded = f" {ends_of(text, _MAX_CHARS).lower()} ".encode().translate(_DIGITS_ALIKE)
+    folded = f" {ends_of(text, MAX_CHARS).lower()} ".encode().translate(_DIGITS_ALIKE)
     runs = codes = np.frombuffer(folded, np.uint8).astype(np.uint32)
     hashes = []
     for offset in (1, 2, 3):
@@ -26,4 +26,4 @@ def ngrams(text: str) -> tuple[Ints, Floats]:
 
 
 def log_length(text: str) -> float:
-    return float(np.log1p(len(ends_of(text, _MAX_CHARS))))
+    return float(np.log1p(len(ends_of(text, MAX_CHARS))))

@@ -56,6 +56,10 @@ class ProbeCard(_Record):
     stands_for_any_pair: bool = False  # the starter probe: it has never seen the user's models
     credits: tuple[str, ...] = ()
 
+    @property
+    def max_output_tokens(self) -> Floats:
+        return np.array([head.max_output_tokens for head in self.heads])
+
 
 @dataclass(frozen=True)
 class HeldOut:
@@ -108,8 +112,7 @@ class Probe:
                 f"the probe's heads read states of shape {self.linear.states.shape[:-1]}, but "
                 f"{self.card.encoder.model} gives {states.shape[1:]}; train the probe again"
             )
-        ceilings = np.array([head.max_output_tokens for head in self.card.heads])
-        p_success, output_tokens = read_outputs(self.linear(states, texts), ceilings)
+        p_success, output_tokens = read_outputs(self.linear(states, texts), self.card.max_output_tokens)
         log_lengths = np.array([log_length(text) for text in texts])
         familiar = self.familiarity.admits(self.familiarity.distances(states), log_lengths)
         return Prediction(p_success, output_tokens, familiar)

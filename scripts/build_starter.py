@@ -15,6 +15,7 @@ import numpy as np
 from proberoute.lab.examples import Examples, training_examples
 from proberoute.lab.tables import Results, read_results
 from proberoute.lab.train import train_probe
+from proberoute.probes.conversation import estimate_tokens
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.folder import save_probe
 from proberoute.probes.hashing import prompt_hashes
@@ -100,7 +101,9 @@ def build_starter(
         models=("cheap", "strong"),
         hashes=hashes,
         texts=texts,
-        input_tokens=np.array([4 + len(text.encode()) // 4 for text in texts], float),
+        input_tokens=np.array(
+            [estimate_tokens([{"role": "user", "content": text}]) for text in texts], float
+        ),
         score=score[:, 1],
         billed_input_tokens=unknown,
         billed_output_tokens=unknown,

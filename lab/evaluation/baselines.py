@@ -16,11 +16,10 @@ from proberoute.lab.fitting.regression import cross_fit, sparse_ridge
 from proberoute.lab.fitting.views import View
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.heads import Linear, read_outputs
-from proberoute.probes.ngrams import log_length
+from proberoute.probes.ngrams import MAX_CHARS, log_length
 from proberoute.probes.prediction import Floats, Prediction
 from proberoute.probes.tokens import ends_of
 
-_MAX_CHARS = 2048
 _PENALTY = 3.0
 _WORDS = HashingVectorizer(
     token_pattern=r"[a-z]+|\d+|\S",  # symbols count in maths and code, and other scripts go by character
@@ -68,7 +67,7 @@ def _predict(
 
 
 def _word_counts(texts: Sequence[str]) -> sparse.csr_matrix:
-    return _WORDS.transform(ends_of(text, _MAX_CHARS) for text in texts)
+    return _WORDS.transform(ends_of(text, MAX_CHARS) for text in texts)
 
 
 def _log_lengths(texts: Sequence[str]) -> Floats:
