@@ -176,7 +176,8 @@ class RouterConfig(Section):
     capture: CaptureConfig = CaptureConfig()
     caps: CapsConfig = CapsConfig()
     shadow: bool = False  # the reference answers, and routing's choice is only recorded
-    verify: bool = False  # a cheaper backend's answer may be checked, and escalated
+    verify: bool | None = None  # False: one call a request. None: plans are used when the probe has them
+    max_wait_s: PositiveFloat = 30  # the most that drafts and their checks may add to a request
     loss_header: LossHeader = LossHeader()
     spot_checks: SpotChecks | None = None  # None: off
 

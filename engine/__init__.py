@@ -1,0 +1,1 @@
+"""One request from plan to trace: routes, execution, conversation state and budgets."""

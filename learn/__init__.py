@@ -1,0 +1,1 @@
+"""Results in, a probe out: fitting, labelling and monitoring. Nothing here prints."""
