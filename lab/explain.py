@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from proberoute.router.decision import Decision
+from proberoute.router.plan import Plan
 from proberoute.router.router import Router
 
 _REASONS = {
@@ -14,7 +14,7 @@ _REASONS = {
 }
 
 
-def print_decision(router: Router, decision: Decision) -> None:
+def print_decision(router: Router, decision: Plan) -> None:
     figures = (
         Column(name, justify="right") for name in ("p_success", "output tokens", "cost (USD)", "utility")
     )

@@ -2,14 +2,7 @@
 
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Candidate:
-    name: str
-    p_success: float
-    output_tokens: float
-    cost_usd: float
-    utility: float
+from proberoute.router.plan import Candidate
 
 
 @dataclass(frozen=True)

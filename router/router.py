@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.conversation import Messages, estimate_tokens, scoring_text
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.errors import ConfigError, ProberouteError
@@ -15,7 +16,9 @@ from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
 from proberoute.probes.probe import Probe
 from proberoute.probes.shipped import STARTER_PROBE
 from proberoute.router.config import RouterConfig, load_config
-from proberoute.router.decision import Candidate, Decision
+from proberoute.router.decision import Decision
+from proberoute.router.moves import Seen
+from proberoute.router.plan import Candidate, Draft, Plan, Step, direct
 from proberoute.router.policies import (
     CascadePolicy,
     Forecast,
@@ -69,6 +72,7 @@ class Router:
         most_accurate = max(range(len(offers)), key=lambda at: (self.accuracy[at], rates[at]))
         self.reference = self.names.index(reference) if reference else most_accurate
         self.promise: Promise | None = None
+        self._checking: Router | None = None
         self.asked = policy or PolicyConfig()
         self.policy = self._settle(self.asked)
 
@@ -82,7 +86,51 @@ class Router:
         probe = load_probe(config.probe or STARTER_PROBE, server)
         for offer in offers:
             check_as_collected(probe, offer.name, offer.head or offer.name, offer.samples)
-        return cls(probe, offers, config.reference, config.policy)
+        router = cls(probe, offers, config.reference, config.policy)
+        if config.verify is not False:
+            from proberoute.router.verify import CheckingRouter
+
+            try:
+                router._checking = CheckingRouter(router, streams=False)
+            except ConfigError:
+                if config.verify:
+                    raise
+        return router
+
+    @property
+    def has_plans(self) -> bool:
+        return self._checking is not None
+
+    def plan(
+        self,
+        prediction: Prediction,
+        input_tokens: int,
+        *,
+        eligible: Sequence[bool] | None = None,
+        cached_tokens: Sequence[int] | None = None,
+        max_output_tokens: int | None = None,
+        loss_limit: float | None = None,
+        streams: bool = False,
+        one_call: bool = False,
+    ) -> Plan:
+        """The plan for a prediction of one prompt."""
+        router = self if one_call else self._checking or self
+        made = router.explain(
+            prediction, input_tokens, eligible, cached_tokens, max_output_tokens, loss_limit
+        )
+        steps: tuple[Step, ...] = (Step(made.backend),)
+        if made.accept_from is not None:
+            steps = Step(made.backend, check="whole"), Step(self.names[self.reference])
+        return Plan(steps, made.reason, candidates=made.candidates, accept_from=made.accept_from)
+
+    def read(self, plan: Plan, drafts: Sequence[Draft]) -> Seen:
+        """What the held steps so far have shown. It blocks, since it may run the encoder."""
+        draft = drafts[-1]
+        if draft.hit_cap or draft.cut_off:
+            return Seen(None)
+        head = self.probe.heads[self.heads[self.names.index(plan.steps[draft.step].backend)]]
+        answer = Answer(draft.prompt, draft.text, draft.is_whole)
+        return Seen(float(self.probe.check_answers([answer], [head])[0]))
 
     @property
     def summary(self) -> str:
@@ -90,14 +138,14 @@ class Router:
         is_estimate = self.probe.card.stands_for_any_pair
         return summarise(self.asked, self.promise, self.names[self.reference], is_estimate)
 
-    def route(self, prompt: str | Messages) -> Decision:
+    def route(self, prompt: str | Messages) -> Plan:
         """Decide for one prompt, or one list of chat messages. No backend is called."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if not (isinstance(messages, Sequence) and all(isinstance(each, Mapping) for each in messages)):
             raise ProberouteError('give a prompt as a string, or as [{"role": "user", "content": "..."}]')
         if not (text := scoring_text(messages)).strip():
-            return Decision(self.names[self.reference], "no_text")
-        return self.explain(self.probe.predict([text]), estimate_tokens(messages))
+            return direct(self.names[self.reference], "no_text")
+        return self.plan(self.probe.predict([text]), estimate_tokens(messages))
 
     def explain(
         self,

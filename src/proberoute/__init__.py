@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from proberoute.probes.errors import ProberouteError
-    from proberoute.router.decision import Candidate, Decision
+    from proberoute.router.plan import Candidate, Plan
     from proberoute.router.router import Router
 
-__all__ = ["Candidate", "Decision", "ProberouteError", "Router"]
+__all__ = ["Candidate", "Plan", "ProberouteError", "Router"]
 
 _HOMES = {
-    "Candidate": "router.decision",
-    "Decision": "router.decision",
+    "Candidate": "router.plan",
+    "Plan": "router.plan",
     "ProberouteError": "probes.errors",
     "Router": "router.router",
 }
