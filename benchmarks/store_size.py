@@ -18,11 +18,9 @@ from sqlalchemy import text
 
 from proberoute.router.store_config import StoreConfig
 from proberoute.server.request_ids import new_request_id
-from proberoute.store import batches
 from proberoute.store.database import Database
 from proberoute.store.records import add_records, add_score, find_records
 from proberoute.store.retention import DAY_S, Retention
-from proberoute.store.schema import spend
 from proberoute.store.spend import Spend
 
 CLIENTS = [os.urandom(8).hex() for _ in range(100)]
@@ -55,7 +53,7 @@ def measure(database: Database, most_rows: int) -> None:
     writer, retention, known = Spend(), Retention(database), []
     for client in CLIENTS:
         writer.add(client, 1)
-    do(batches.insert, spend, writer.as_rows(writer.unsaved()))
+    do(writer.save, writer.unsaved())
     print("| records | MB | write 2,000 | find | score | read spend | delete 2,000 |\n" + "|---" * 7 + "|")
     for rows in range(BATCH, most_rows + 1, BATCH):
         records = [record() for _ in range(BATCH)]

@@ -6,14 +6,18 @@ A driver that binds row by row gives up the GIL for each, and then waits for it 
 from collections.abc import Iterable
 from functools import cache
 
-from sqlalchemy import Connection, Table, TextClause, text
+from sqlalchemy import Connection, DefaultClause, Table, TextClause, text
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
 
 def insert(connection: Connection, table: Table, rows: Iterable[bytes], replace: bool = False) -> int:
-    """Each row is a JSON object. One whose key is taken is skipped, or replaces. Returns how many went in."""
+    """Each row is a JSON object. One whose key is taken is skipped, or replaces. Returns how many went in.
+
+    A row with no `expires` gets the transaction's, so whatever is written is kept for `keep_days`.
+    """
     statement = _statement(table, connection.dialect.name, replace)
-    return connection.execute(statement, {"rows": (b"[%s]" % b",".join(rows)).decode()}).rowcount
+    given = {"rows": (b"[%s]" % b",".join(rows)).decode(), "expires": connection.info.get("expires")}
+    return connection.execute(statement, given).rowcount
 
 
 @cache
@@ -29,6 +33,11 @@ def _statement(table: Table, dialect: str, replace: bool) -> TextClause:
         values = [f'CAST("{column.name}" AS {types.process(column.type)})' for column in table.c]
         fields = ", ".join(f'"{column.name}" text' for column in table.c)
         source = f"json_to_recordset(CAST(:rows AS json)) AS given({fields})"
+    for at, column in enumerate(table.c):
+        if column.name == "expires":
+            values[at] = f"COALESCE({values[at]}, :expires)"
+        elif isinstance(column.server_default, DefaultClause):
+            values[at] = f"COALESCE({values[at]}, '{column.server_default.arg}')"
     key = ", ".join(f'"{column.name}"' for column in table.primary_key)
     changes = ", ".join(f'"{each.name}" = excluded."{each.name}"' for each in table.c if not each.primary_key)
     return text(

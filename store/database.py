@@ -10,11 +10,12 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, SQLAlchemyErro
 
 from proberoute.probes.errors import ProberouteError
 from proberoute.router.store_config import SQLITE, StoreConfig
+from proberoute.store.clock import DAY_S, SteadyClock
 from proberoute.store.schema import REVISION
 from proberoute.store.sqlite import sqlite_engine
 
 TIMEOUT_S = 3  # to connect, and to get a lock
-_MIGRATION_LOCK = 0x70726F6265  # any number that all replicas agree on
+_MIGRATION_LOCK, _LEASE_LOCK = 0x70726F6265, 0x70726F6266  # any numbers that all replicas agree on
 _INSUFFICIENT_PRIVILEGE = "42501"  # since version 15, only its owner may make tables in a new database
 _migrating = threading.Lock()  # Alembic keeps its context in a global
 
@@ -30,7 +31,8 @@ class RejectedRowsError(StoreError):
 class Database:
     def __init__(self, config: StoreConfig, patience_s: float | None = None) -> None:
         """Connects to nothing yet. Without `patience_s`, a statement may take as long as it needs."""
-        self._config, url = config, config.resolved_url()
+        self.config, url = config, config.resolved_url()  # a reload may replace the config, but not the URL
+        self.clock = SteadyClock()
         self.file = Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
         if self.file:
             self._engine, self.name = sqlite_engine(self.file, TIMEOUT_S), str(self.file)
@@ -48,6 +50,7 @@ class Database:
             if not self._is_migrated:
                 self._migrate()
             with self._engine.begin() as connection:
+                connection.info["expires"] = self.clock.latest() + self.config.keep_days * DAY_S
                 yield connection
         except (SQLAlchemyError, OSError) as error:
             # SQLAlchemy's own message, and the driver's after its first line, quote the rows.
@@ -59,6 +62,12 @@ class Database:
             kind = RejectedRowsError if isinstance(error, (DataError, IntegrityError)) else StoreError
             raise kind(f"the store at {self.name} failed: {problem}") from None
 
+    def take_turn(self, connection: Connection, lock: int = _LEASE_LOCK) -> None:
+        """Start a transaction with this, and no other that does runs beside it, in any process."""
+        connection.exec_driver_sql(
+            "BEGIN IMMEDIATE" if self.file else f"SELECT pg_advisory_xact_lock({lock})"
+        )
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -66,16 +75,15 @@ class Database:
         with self._engine.begin() as connection:
             revision = _revision(connection)
         if revision != REVISION:
-            with _migrating, closing(Database(self._config)) as patient:
+            with _migrating, closing(Database(self.config)) as patient:
                 patient._upgrade()
         self._is_migrated = True
 
     def _upgrade(self) -> None:
         from alembic import command, config, util  # slow to import, and seldom needed
 
-        lock = "BEGIN IMMEDIATE" if self.file else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
         with self._engine.begin() as connection:
-            connection.execute(text(lock))
+            self.take_turn(connection, _MIGRATION_LOCK)
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", "proberoute.store:migrations")
             try:

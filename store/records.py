@@ -9,6 +9,7 @@ from sqlalchemy import Connection, or_, select, update
 
 from proberoute.store import batches
 from proberoute.store.schema import requests
+from proberoute.store.spend import Amount, correct_spend, utc_day
 
 Record = Mapping[Any, Any]
 
@@ -55,3 +56,16 @@ def add_score(connection: Connection, client: str, request_id: str, score: float
     unscored = update(requests).where(*own, requests.c.score.is_(None))
     is_first = connection.execute(unscored.values(score=score, scored_at=now)).rowcount == 1
     return connection.execute(select(requests).where(*own)).mappings().one(), is_first
+
+
+def correct_record(connection: Connection, record: Record, real: Mapping[str, Any]) -> float:
+    """Put the `real` columns in place of a guess, in the record and the spend. Returns the change in cost."""
+    guess_usd, values = record["cost_usd"] or 0, dict(real)
+    if values["reference_cost_usd"] is None and guess_usd and record["reference_cost_usd"] is not None:
+        values["reference_cost_usd"] = record["reference_cost_usd"] * real["cost_usd"] / guess_usd
+    still_a_guess = update(requests).where(requests.c.id == record["id"], requests.c.unseen_usd.is_not(None))
+    if not connection.execute(still_a_guess.values(values | {"unseen_usd": None})).rowcount:
+        return 0
+    change = Amount(real["cost_usd"] - guess_usd, -record["unseen_usd"])
+    correct_spend(connection, utc_day(record["time"] + (record["total_s"] or 0)), record["client"], change)
+    return change.cost_usd

@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
 
-REVISION = "0001"  # the newest file in migrations/versions
+REVISION = "0002"  # the newest file in migrations/versions
 
 metadata = MetaData()
 
@@ -44,7 +44,16 @@ requests = Table(
     Column("check_s", Double),
     Column("score", Double),
     Column("scored_at", Double),
+    Column("route", Text, server_default="auto"),
+    Column("expires", Double),  # null in rows from before revision 0002
+    Column("key_name", Text),
+    Column("requested_model", Text),
+    Column("plan", JSON(none_as_null=True)),  # the steps that were planned
+    Column("steps", JSON(none_as_null=True)),  # each attempt, with its result, tokens, cost and seconds
+    Column("added_wait_s", Double),
+    Column("unseen_usd", Double),  # what more may have been billed; null unless the usage is a guess
     Index("ix_requests_completion_id", "completion_id"),
+    Index("ix_requests_expires", "expires", "time"),
 )
 
 captures = Table(
@@ -68,6 +77,17 @@ spend = Table(
     Column("client", Text, primary_key=True),
     Column("writer", Text, primary_key=True),
     Column("cost_usd", Double, nullable=False),
+    Column("unseen_usd", Double, nullable=False, server_default="0"),
+)
+
+# What each process may spend beyond its rows in `spend`, without asking again.
+leases = Table(
+    "leases",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("scope", Text, primary_key=True),  # a client, or "total"
+    Column("usd", Double, nullable=False),
+    Column("time", Double, nullable=False),  # when it was last renewed
 )
 
 pins = Table(

@@ -7,23 +7,35 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select, update
 
+from proberoute.store import batches
 from proberoute.store.schema import spend
 
-Totals = defaultdict[tuple[str, str | None], float]  # by day or month, and by client; None: all of them
-
-_EARLIER_DAYS_EVERY_S = 60  # they are most of the rows, and change only when a write comes late
+_EARLIER_DAYS_EVERY_S = 60  # they are most of the rows, and seldom change
+_CORRECTIONS = "corrections"  # a writer whose rows every process adds to
 _BY_OTHERS = (
-    select(spend.c.client, func.sum(spend.c.cost_usd))
+    select(spend.c.client, func.sum(spend.c.cost_usd), func.sum(spend.c.unseen_usd))
     .where(spend.c.day.between(bindparam("first"), bindparam("last")), spend.c.writer != bindparam("writer"))
     .group_by(spend.c.client)
 )
 
 
+class Amount(NamedTuple):
+    cost_usd: float = 0.0
+    unseen_usd: float = 0.0  # what more the backends may have billed, where we saw no usage
+
+    def plus(self, other: "Amount") -> "Amount":
+        return Amount(self.cost_usd + other.cost_usd, self.unseen_usd + other.unseen_usd)
+
+
 class Spent(NamedTuple):
     day_usd: float
     month_usd: float
+
+
+Totals = dict[tuple[str, str], Amount]  # by day or month, and by client
+_NOTHING = Amount()
 
 
 def utc_day(at: float | None = None) -> str:
@@ -32,61 +44,80 @@ def utc_day(at: float | None = None) -> str:
 
 class Spend:
     def __init__(self) -> None:
-        # The likely cost of requests in flight, by client. Whole nanodollars return to exactly zero.
+        self.writer = os.urandom(8).hex()
+        self.lock = threading.RLock()
+        # All that this process ever counted, by client and (None) in all. Leases are measured against it.
+        self.counted_usd: defaultdict[str | None, float] = defaultdict(float)
         self.held: Counter[str | None] = Counter()
-        self._writer = os.urandom(8).hex()
-        self._own: Totals = defaultdict(float)
-        self._others: Totals = defaultdict(float)
-        self._earlier: dict[str, float] = {}  # by the others, on this month's earlier days
+        self._own: Totals = {}  # by day
+        self._others: Totals = {}  # by day; the month's earlier days are summed under its first
+        self._earlier: Totals = {}
         self._earlier_read = "", 0.0  # on which day, and when
         self._unsaved: set[tuple[str, str]] = set()
-        self._lock = threading.Lock()
 
-    def add(self, client: str, cost_usd: float) -> None:
-        if cost_usd:
-            day = utc_day()
-            with self._lock:
-                _count(self._own, day, client, Spent(cost_usd, cost_usd))
-                self._unsaved.add((day, client))
+    def add(self, client: str, cost_usd: float, unseen_usd: float = 0) -> None:
+        if usd := cost_usd + unseen_usd:
+            key = utc_day(), client
+            with self.lock:
+                self._own[key] = self._own.get(key, _NOTHING).plus(Amount(cost_usd, unseen_usd))
+                self._unsaved.add(key)
+                self.counted_usd[client] += usd
+                self.counted_usd[None] += usd
+
+    def by_client(self, period: str) -> dict[str, Amount]:
+        """`period` is a day or a month, as 2027-01-31 or 2027-01. It never waits for the database."""
+        sums: dict[str, Amount] = {}
+        with self.lock:
+            for totals in (self._own, self._others):
+                for (day, client), amount in totals.items():
+                    if day.startswith(period):
+                        sums[client] = sums.get(client, _NOTHING).plus(amount)
+        return sums
 
     def spent(self, client: str | None = None) -> Spent:
-        """By one client, or by all. It never waits for the database."""
         day = utc_day()
-        keys = (day, client), (day[:7], client)
-        return Spent(*(self._own.get(key, 0) + self._others.get(key, 0) for key in keys))
+        return Spent(
+            *(
+                sum(sum(amount) for who, amount in self.by_client(period).items() if client in (None, who))
+                for period in (day, day[:7])
+            )
+        )
 
-    def unsaved(self) -> dict[tuple[str, str], float]:
-        with self._lock:
+    def unsaved(self) -> Totals:
+        with self.lock:
             return {key: self._own[key] for key in self._unsaved}
 
-    def as_rows(self, totals: dict[tuple[str, str], float]) -> list[bytes]:
-        return [
-            orjson.dumps({"day": day, "client": client, "writer": self._writer, "cost_usd": cost_usd})
-            for (day, client), cost_usd in totals.items()
-        ]
+    def save(self, connection: Connection, totals: Totals) -> None:
+        """Safe to repeat. Call `mark_saved` after the commit."""
+        if totals:
+            rows = [_row(day, client, self.writer, amount) for (day, client), amount in totals.items()]
+            batches.insert(connection, spend, rows, replace=True)
 
-    def mark_saved(self, totals: dict[tuple[str, str], float]) -> None:
-        with self._lock:
-            self._unsaved -= {key for key, cost_usd in totals.items() if self._own[key] == cost_usd}
+    def mark_saved(self, totals: Totals) -> None:
+        with self.lock:
+            self._unsaved -= {key for key, amount in totals.items() if self._own[key] == amount}
 
     def read_others(self, connection: Connection) -> None:
-        def by_client(first: str, last: str) -> dict[str, float]:
-            asked = {"first": first, "last": last, "writer": self._writer}
-            return dict(connection.execute(_BY_OTHERS, asked).all())
+        def between(first: int, last: int) -> Totals:
+            days = {"first": f"{today[:8]}{first:02}", "last": f"{today[:8]}{last:02}"}
+            rows = connection.execute(_BY_OTHERS, days | {"writer": self.writer})
+            return {(days["first"], client): Amount(cost, unseen) for client, cost, unseen in rows}
 
-        day, (read_on, read_at) = utc_day(), self._earlier_read
-        if read_on != day or time.monotonic() - read_at > _EARLIER_DAYS_EVERY_S:
-            self._earlier = by_client(f"{day[:8]}01", f"{day[:8]}{int(day[8:]) - 1:02}")
-            self._earlier_read = day, time.monotonic()
-        others: Totals = defaultdict(float)
-        for client, cost_usd in self._earlier.items():
-            _count(others, day, client, Spent(0, cost_usd))
-        for client, cost_usd in by_client(day, day).items():
-            _count(others, day, client, Spent(cost_usd, cost_usd))
-        self._others = others
+        today, (read_on, read_at) = utc_day(), self._earlier_read
+        number = int(today[8:])
+        if read_on != today or time.monotonic() - read_at > _EARLIER_DAYS_EVERY_S:
+            self._earlier, self._earlier_read = between(1, number - 2), (today, time.monotonic())
+        # Yesterday is read each time, since its last writes come after midnight.
+        self._others = self._earlier | between(number - 1, number - 1) | between(number, number)
 
 
-def _count(totals: Totals, day: str, client: str, spent: Spent) -> None:
-    for who in (client, None):
-        totals[day, who] += spent.day_usd
-        totals[day[:7], who] += spent.month_usd
+def correct_spend(connection: Connection, day: str, client: str, change: Amount) -> None:
+    batches.insert(connection, spend, [_row(day, client, _CORRECTIONS, _NOTHING)])
+    its_row = update(spend).where(
+        spend.c.day == day, spend.c.client == client, spend.c.writer == _CORRECTIONS
+    )
+    connection.execute(its_row.values({name: spend.c[name] + usd for name, usd in change._asdict().items()}))
+
+
+def _row(day: str, client: str, writer: str, amount: Amount) -> bytes:
+    return orjson.dumps({"day": day, "client": client, "writer": writer} | amount._asdict())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Column, Connection, Double, Integer, Table, Text, func, select, update
+from sqlalchemy import Column, Connection, Double, Index, Integer, Table, Text, func, select, update
 
 from proberoute.router.watching import Check, Findings, Status
 from proberoute.store import batches
@@ -30,6 +30,9 @@ spot_checks = Table(
     Column("reference_score", Double),
     Column("output_tokens", Integer),
     Column("reference_output_tokens", Integer),
+    Column("route", Text, server_default="auto"),
+    Column("expires", Double),  # null in rows from before revision 0002
+    Index("ix_spot_checks_expires", "expires", "time"),
 )
 
 spot_check_days = Table(
@@ -62,6 +65,7 @@ class SpotCheck:
     reference_output_tokens: int | None = None
     check: Check | None = None
     refund_usd: float = 0  # what was reserved for it, and surely not spent
+    route: str = "auto"
 
 
 class Spending(NamedTuple):

@@ -25,7 +25,7 @@ class Store:
     def __init__(self, config: RouterConfig, listener: Listener) -> None:
         self.database = Database(config.store, PATIENCE_S)
         self.writer = Writer(self.database, config, listener)
-        self.spend = self.writer.spend
+        self.spend, self.leases = self.writer.spend, self.writer.leases
         self.last_status: dict[str, Status] = {}  # of spot checks, by evidence, for a reload in an outage
         # Apart, because a locked database still answers reads.
         self._readers, self._writers = (

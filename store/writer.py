@@ -10,19 +10,20 @@ import orjson
 from sqlalchemy import Connection, Table
 
 from proberoute.router.config import RouterConfig
-from proberoute.router.store_config import CapsConfig
 from proberoute.store import batches
 from proberoute.store.backlog import MAX_ROW_BYTES, Backlog
 from proberoute.store.database import TIMEOUT_S, Database, RejectedRowsError, StoreError
+from proberoute.store.leases import Leases
 from proberoute.store.records import Record, add_records
 from proberoute.store.retention import DAY_S, Retention
-from proberoute.store.schema import captures, pins, requests, spend
+from proberoute.store.schema import captures, pins, requests
 from proberoute.store.spend import Spend
 
 Batch = dict[Table, list[bytes]]
 
 FLUSH_S = 0.5
 _SHORTEST_PAUSE_S = 0.01
+_ROOM_POLL_S = 0.05  # while a request waits for another process to free some of a cap
 LAST_WRITE_S = 10  # how long a shutdown waits for the store
 _SWEEP_S = 60
 _BACKLOG_BYTES = {requests: 64 * 2**20, captures: 64 * 2**20, pins: 16 * 2**20}
@@ -41,6 +42,7 @@ class Writer:
         """Opens the store and reads the spend so far. If that fails, it keeps trying."""
         self.config = config  # a reload replaces it
         self.spend = Spend()
+        self.leases = Leases(self.spend, self.hurry)
         self.problem: str | None = None
         self._database, self._listener, self._retention = database, listener, Retention(database)
         self._backlogs = {table: Backlog(size) for table, size in _BACKLOG_BYTES.items()}
@@ -76,6 +78,7 @@ class Writer:
     def close(self) -> None:
         if not self._closing.is_set():
             self._give_up_at = time.monotonic() + LAST_WRITE_S
+            self.leases.follow(())
             self._closing.set()
             self.hurry()
             self._thread.join(LAST_WRITE_S)
@@ -84,24 +87,21 @@ class Writer:
                     self._listener.dropped(table.name, len(backlog), "the store was down at shutdown")
 
     def _run(self) -> None:
-        spend_read_at = time.monotonic()
         while not self._closing.wait(FLUSH_S if self.problem else _SHORTEST_PAUSE_S):
-            self._wanted.wait(FLUSH_S)
+            self._wanted.wait(_ROOM_POLL_S if self.leases.is_waited_for else FLUSH_S)
             self._wanted.clear()
             with self._noting_problems():
                 try:
                     if self._write_batch():
                         self.hurry()
                 finally:  # a store that is locked or full can be read, and deleting may be what it needs
-                    has_caps = self.config.caps != CapsConfig()
-                    if self.problem or (has_caps and time.monotonic() - spend_read_at >= FLUSH_S):
-                        spend_read_at = time.monotonic()
+                    if self.problem or (self.config.caps.model_fields_set and not self.leases.limits):
                         self.read_spend()
                     self._sweep()
         self._write_the_rest()
 
     def _write_the_rest(self) -> None:
-        while (self.waiting_rows or self.spend.unsaved()) and time.monotonic() < self._give_up_at:
+        while (self.waiting_rows or not self.leases.is_settled) and time.monotonic() < self._give_up_at:
             with self._noting_problems():
                 self._write_batch()
             if self.problem:
@@ -111,9 +111,9 @@ class Writer:
         """Returns whether rows were left behind."""
         batch = {table: backlog.first_batch() for table, backlog in self._backlogs.items()}
         is_behind = any(len(self._backlogs[table]) > len(rows) for table, rows in batch.items())
-        totals = self.spend.unsaved()
-        self._commit(batch | {spend: self.spend.as_rows(totals)})
-        self.spend.mark_saved(totals)
+        self._database.config = self.config.store
+        self.leases.renew(self._database)  # first, so that a record is never stored without its spend
+        self._commit(batch)
         for table, rows in batch.items():
             self._backlogs[table].remove(rows)
         return is_behind
@@ -167,6 +167,4 @@ def _insert(connection: Connection, batch: Batch) -> list[Record]:
         # PostgreSQL refuses to change a row twice. The order keeps two replicas from a deadlock.
         newest = {orjson.loads(row)["key"]: row for row in batch[pins]}
         batches.insert(connection, pins, map(newest.__getitem__, sorted(newest)), replace=True)
-    if spend in batch:
-        batches.insert(connection, spend, batch[spend], replace=True)
     return scored

@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 import pytest
 import safetensors.numpy
+import sqlalchemy as sa
+from alembic import command as alembic
+from alembic.config import Config
 from polars.testing import assert_frame_equal
 
 from proberoute.lab.collect.journal import Journal
 from proberoute.probes.folder import load_probe, save_probe
-from proberoute.router.store_config import StoreConfig
-from proberoute.store.database import Database
-from proberoute.store.spot_checks import metadata
 from tests.formats.readings import CALL_WITH_LOGPROBS, COLLECT, KEPT, SAMPLES, command, predicted, reported
 from tests.server.rig import Loop
 
@@ -87,18 +87,22 @@ def test_a_store_keeps_every_row_and_gives_the_same_report(expected):
     del before["proberoute_version"]
     assert all(before.values())
     assert_holds(reported("store.db"), expected["report"])
-    assert_holds(rows_of("store.db"), before)
+    assert_holds(after := rows_of("store.db"), before)
+    assert {row["route"] for row in after["requests"] + after["spot_checks"]} == {"auto"}
 
 
 def test_the_same_rows_give_the_same_report_in_postgresql(expected, postgres):
-    url = postgres.new_database()
-    with (
-        closing(Database(StoreConfig(url="sqlite:///store.db"))) as source,
-        closing(Database(StoreConfig(url=url))) as target,
-        source.transaction() as reading,
-        target.transaction() as writing,
-    ):
-        for table in metadata.sorted_tables:
-            for row in reading.execute(table.select()).mappings():
-                writing.execute(table.insert().values(row))
+    url, before = postgres.new_database(), rows_of("store.db")
+    (version,) = before.pop("proberoute_version")
+    engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool)
+    with engine.begin() as connection:  # the tables as that version made them
+        settings = Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "proberoute.store:migrations")
+        alembic.upgrade(settings, version["version_num"])
+        for name, rows in before.items():
+            connection.execute(sa.table(name, *map(sa.column, rows[0])).insert(), rows)
     assert_holds(reported(url), expected["report"])
+    with engine.begin() as connection:
+        for name in ("requests", "spot_checks"):
+            routes = connection.scalars(sa.text(f"SELECT route FROM {name}")).all()
+            assert routes == ["auto"] * len(before[name])

@@ -15,7 +15,7 @@ from proberoute.store.backlog import Backlog
 from proberoute.store.database import Database
 from proberoute.store.records import add_records, add_score, find_records
 from proberoute.store.retention import DAY_S, Retention
-from proberoute.store.schema import captures, pins, requests, spend
+from proberoute.store.schema import captures, pins, requests
 from proberoute.store.spend import Spend
 
 
@@ -66,7 +66,7 @@ def test_spend_adds_up_over_writers_and_starts_again_each_day_and_month(database
         theirs.add("a", 2)
         theirs.add("b", 10)
         for each in (mine, theirs, theirs):
-            do(database, batches.insert, spend, each.as_rows(each.unsaved()), True)
+            do(database, each.save, each.unsaved())
         do(database, mine.read_others)
         assert mine.spent("a") == expected
         assert mine.spent().day_usd == 13

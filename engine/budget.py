@@ -1,0 +1,170 @@
+"""Spend caps, for each client key and in all, by the UTC day and month. store/leases.py shares them."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from proberoute.backends.errors import HttpError
+from proberoute.backends.usage import Usage
+from proberoute.probes.errors import ConfigError
+from proberoute.router.store_config import CapsConfig
+from proberoute.store.database import StoreError
+from proberoute.store.leases import Hold, Limit
+from proberoute.store.records import client_id, correct_record, find_records, is_an_id
+from proberoute.store.store import Store
+from proberoute.store.writer import FLUSH_S
+
+_SILENCE_S = 5  # how long a request waits for a store that does not answer
+_MOST_USD = 1e9  # a request may ask for any number of tokens
+
+
+def limits_of(config: CapsConfig, key_digests: Iterable[str]) -> list[Limit]:
+    by_fingerprint = {digest[:8]: client_id(digest) for digest in key_digests}
+    if unknown := config.keys.keys() - by_fingerprint.keys():
+        raise ConfigError(
+            f"caps.keys: no client key has the fingerprint {min(unknown)}; "
+            f"theirs are: {', '.join(by_fingerprint) or 'none is set'}"
+        )
+    each_key = config.each_key.model_dump(exclude_none=True)
+    caps: dict[str | None, dict[str, float]] = {None: config.total.model_dump(exclude_none=True)}
+    for fingerprint, client in (by_fingerprint or {"": ""}).items():  # with no keys, all are one client
+        own = config.keys.get(fingerprint)
+        caps[client] = each_key | (own.model_dump(exclude_none=True) if own else {})
+    return [
+        Limit(client, name.removesuffix("_usd"), usd)
+        for client, cap in caps.items()
+        for name, usd in reversed(cap.items())  # the month first: it is the longer wait
+    ]
+
+
+class Budget:
+    """A `client` is a key's digest, or "" without keys. Any other name, such as "spot_checks", has only
+    the total as its cap."""
+
+    def __init__(self, caps: CapsConfig, key_digests: Iterable[str], store: Store) -> None:
+        self.limits = limits_of(caps, key_digests)
+        self._store, self._leases = store, store.leases
+        self._total = [limit for limit in self.limits if limit.client is None]
+        self._of: dict[str, list[Limit]] = {}
+        for limit in self.limits:
+            if limit.client is not None:
+                self._of.setdefault(limit.client, []).append(limit)
+        if not self._leases.limits:  # or else at its first request, since this reload may yet be refused
+            self._leases.follow(self.limits)
+
+    def spent_usd(self, limit: Limit) -> float:
+        return self._leases.spent_usd([limit] if limit.client is not None else self.limits)[limit]
+
+    def is_capped(self, client: str) -> bool:
+        return bool(self._total) or client_id(client) in self._of
+
+    @asynccontextmanager
+    async def holding(self, client: str, worst_usd: float, stated_usd: float) -> AsyncIterator[None]:
+        """Refuse a request, or hold back money for it. `charge` it inside the block.
+
+        `worst_usd` is about the most that it could cost, and `stated_usd` the part of that which the client
+        asked for outright. Near a cap this waits, so cancel it if the client leaves.
+        """
+        if self._leases.limits is not self.limits:
+            self._leases.follow(self.limits)
+        own = self._of.get(client_id(client), [])
+        if not (limits := own + self._total):
+            yield
+            return
+        hold = Hold(limits, min(worst_usd, _MOST_USD) / 2)
+        for limit in own if self._total and client else ():
+            if stated_usd > 2 * limit.usd > 0:
+                raise _too_dear(limit, stated_usd)
+        try:
+            if not self._leases.take(hold):
+                await self._wait_for_room(hold)
+            yield
+        finally:
+            self._leases.release(hold)
+
+    def charge(self, client: str, cost_usd: float, unseen_usd: float = 0) -> None:
+        """`unseen_usd` is what more the backend may have billed, because we never saw its usage.
+
+        For `correct` to find the guess, the request's record must hold its `completion_id`, and this same
+        `cost_usd` and `unseen_usd`. Its `unseen_usd` is null if the usage was seen, and may be 0 if not.
+        """
+        self._store.spend.add(client_id(client), cost_usd, unseen_usd)
+
+    async def correct(
+        self,
+        client: str,
+        completion_id: str,
+        usage: Usage,
+        cost_usd: float,
+        reference_cost_usd: float | None = None,
+    ) -> float:
+        """Replace a guess with the real usage, once however often it is shown. Returns the change in cost.
+
+        Without `reference_cost_usd`, the record's grows as its cost does. If the store is down, the guess
+        stands until the next poll.
+        """
+        if not is_an_id(completion_id):
+            return 0
+        search = partial(find_records, client=client_id(client), any_id=completion_id)
+        real = {name: getattr(usage, name) for name in ("input_tokens", "cached_tokens", "output_tokens")}
+        real |= {"cost_usd": cost_usd, "reference_cost_usd": reference_cost_usd}
+        change_usd = 0.0
+        with suppress(StoreError):
+            for record in await self._store.wait_for(search, 4 * FLUSH_S):
+                if record["unseen_usd"] is not None:
+                    change_usd = await self._store.write(partial(correct_record, record=record, real=real))
+                    self._store.writer.hurry()
+                    break
+        return change_usd
+
+    async def _wait_for_room(self, hold: Hold) -> None:
+        judged = asyncio.Event()
+        hold.wake = partial(asyncio.get_running_loop().call_soon_threadsafe, judged.set)
+        while hold.verdict is None:
+            left_s = max(hold.asked_at, self._leases.renewed_at) + _SILENCE_S - time.monotonic()
+            if left_s <= 0:
+                break
+            with suppress(TimeoutError):
+                await asyncio.wait_for(judged.wait(), left_s)
+        if hold.verdict == "admitted":
+            return
+        if hold.verdict == "used_up" and hold.obstacle:
+            raise _used_up(hold.obstacle)
+        if hold.verdict == "held_back" and hold.obstacle:
+            message = f"requests in flight may use up what is left of {_named(hold.obstacle)}; try again"
+            raise HttpError(429, "spend_cap_reached", message, headers=[(b"retry-after", b"1")])
+        spent = self._leases.spent_usd(self.limits)
+        for limit in hold.limits:
+            if spent[limit] >= limit.usd:
+                raise _used_up(limit)
+        message = "the gateway's store is not available, so what is left of the spend caps is not known"
+        raise HttpError(503, "store_unavailable", message, headers=[(b"retry-after", b"2")])
+
+
+def _used_up(limit: Limit) -> HttpError:
+    now = datetime.now(UTC)
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    reset = midnight + timedelta(days=1)
+    if limit.period == "month":
+        reset = (midnight.replace(day=1) + timedelta(days=32)).replace(day=1)
+    headers = [
+        (b"retry-after", b"%d" % ((reset - now).total_seconds() + 1)),
+        (b"x-should-retry", b"false"),  # or the SDKs would try twice more
+    ]
+    message = f"{_named(limit)} is used up; it starts again at {reset:%Y-%m-%d %H:%M} UTC"
+    return HttpError(429, "spend_cap_reached", message, headers=headers)
+
+
+def _too_dear(limit: Limit, stated_usd: float) -> HttpError:
+    message = (
+        f"this request alone could cost ${stated_usd:.3g}, over twice {_named(limit)}; "
+        "send a shorter prompt, or ask for fewer tokens or answers"
+    )
+    return HttpError(429, "spend_cap_reached", message, headers=[(b"x-should-retry", b"false")])
+
+
+def _named(limit: Limit) -> str:
+    return f"{'this key' if limit.client else 'the gateway'}'s spend cap of ${limit.usd:g} a {limit.period}"

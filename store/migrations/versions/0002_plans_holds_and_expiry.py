@@ -1,0 +1,30 @@
+"""Routes and plans in the records, holds against the caps, and the time that each row is kept for."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    # No row is rewritten: both databases give old rows a constant default when they are read.
+    for table in ("requests", "spot_checks"):
+        op.add_column(table, sa.Column("route", sa.Text(), server_default="auto"))
+        op.add_column(table, sa.Column("expires", sa.Double()))
+        op.create_index(f"ix_{table}_expires", table, ["expires", "time"])
+    op.add_column("requests", sa.Column("key_name", sa.Text()))
+    op.add_column("requests", sa.Column("requested_model", sa.Text()))
+    op.add_column("requests", sa.Column("plan", sa.JSON()))
+    op.add_column("requests", sa.Column("steps", sa.JSON()))
+    op.add_column("requests", sa.Column("added_wait_s", sa.Double()))
+    op.add_column("requests", sa.Column("unseen_usd", sa.Double()))
+    op.add_column("spend", sa.Column("unseen_usd", sa.Double(), nullable=False, server_default="0"))
+    op.create_table(
+        "leases",
+        sa.Column("writer", sa.Text(), nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("writer", "scope"),
+    )
