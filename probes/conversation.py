@@ -1,13 +1,16 @@
 """Turn a conversation, in any of the three APIs' shapes, into the one text that the encoder scores."""
 
+import re
 import string
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
-from proberoute.probes.asking import (
-    is_only_documents,
+from proberoute.probes.asking import leans_on_context
+from proberoute.probes.quoting import (
+    MAX_TURN_CHARS,
     is_question,
-    leans_on_context,
+    points_at_a_task,
     without_agent_text,
     without_documents,
 )
@@ -30,6 +33,10 @@ _MEDIA_PARTS = (
 _TEXT_PARTS = (None, "text", "input_text", "output_text")
 _TOKENS_A_MEDIUM = 1000
 _TURNS_OF_CONTEXT = 20
+_MAX_MESSAGES = 5000  # read back from the newest
+_SIZED_AT_ONCE = 2**20  # characters: one call on more would keep every other thread waiting
+# A tool's result sent as a user's turn, except from the tools that ask the person.
+_TOOL_RESULT = re.compile(r"\[(?!attempt_completion|ask_)(\w{1,40})( for [^\n]{0,300})?\] Result:\s{0,4}")
 # Strings that a backend does not bill as text.
 _UNBILLED = frozenset(
     {"role", "type", "signature", "thought_signature", "encrypted_content", "cache_control"}
@@ -37,9 +44,22 @@ _UNBILLED = frozenset(
 _DIGITS_AND_MARKS = (string.digits + string.punctuation).encode()
 
 
+class _TooMuchToRead(Exception):
+    pass
+
+
 def scoring_text(messages: Messages) -> str:
-    """The newest thing that a person asked, after what it refers to. "" when there is no text."""
-    turns = _spoken_turns_backward(messages)
+    """The newest thing that a person asked, after what it refers to.
+
+    "" when there is no text, or too much to tell what is asked. Such a request goes to the reference.
+    """
+    try:
+        return _request_with_context(_spoken_turns_backward(messages))
+    except _TooMuchToRead:
+        return ""
+
+
+def _request_with_context(turns: Iterator[tuple[str, str]]) -> str:
     chain = [next((text for role, text in turns if role == "user"), "")]  # newest first
     plan = ""
     for role, text in turns:
@@ -90,21 +110,40 @@ def fewest_tokens(messages: Messages) -> int:
 
 
 def _spoken_turns_backward(messages: Messages) -> Iterator[tuple[str, str]]:
-    documents = ""  # some applications send them in a message of their own, after the question
-    for message in reversed(messages):
-        if text := person_text(message):
-            if is_only_documents(asked := without_documents(text)):
-                documents = documents or text
-            else:
-                documents = ""
+    """User messages in a row are one turn: the model answers them all, so the last cannot hide the others."""
+    unanswered: list[Mapping[str, Any]] = []  # newest first
+    unread_chars = MAX_TURN_CHARS
+    for message in islice(reversed(messages), _MAX_MESSAGES):
+        if (role := message.get("role")) == "user":
+            if (unread_chars := unread_chars - len(message_text(message))) < 0:
+                raise _TooMuchToRead
+            unanswered.append(message)
+        elif role not in ("system", "developer"):
+            said = message_text(message)[-MAX_TURN_CHARS:] if role == "assistant" else ""
+            if asked := _asked_in(unanswered[::-1], said):
                 yield "user", asked
-        elif message.get("role") == "assistant":
-            if documents:
-                yield "user", documents
-                documents = ""
-            yield "assistant", message_text(message)
-    if documents:
-        yield "user", documents
+            unanswered = []
+            if said:
+                yield "assistant", said
+    if len(messages) > _MAX_MESSAGES:
+        raise _TooMuchToRead
+    if asked := _asked_in(unanswered[::-1], None):
+        yield "user", asked
+
+
+def _asked_in(turn: Messages, said_before: str | None) -> str:
+    """`said_before` is what the assistant last said, or None if this turn opens the conversation."""
+    texts = []
+    for message in turn:
+        text = person_text(message)
+        if (result := _TOOL_RESULT.match(text)) and f"<{result[1]}" in (said_before or ""):
+            continue  # only a tool that was called has a result
+        if result and not result[2]:
+            text = text[result.end() :]
+        if said_before is None and points_at_a_task(text):  # it can only mean what was left out
+            text = message_text(message)
+        texts.append(text)
+    return without_documents("\n\n".join(filter(None, texts)))
 
 
 def _bytes(text: str) -> int:
@@ -120,7 +159,9 @@ def _bytes_by_density(text: str) -> int:
 
 def _billed_size(value: Any, size: Callable[[str], int]) -> int:
     if isinstance(value, str):
-        return size(value)
+        if len(value) <= _SIZED_AT_ONCE:
+            return size(value)
+        return sum(size(value[at : at + _SIZED_AT_ONCE]) for at in range(0, len(value), _SIZED_AT_ONCE))
     if isinstance(value, (dict, Mapping)):  # the first is the quick check
         if value.get("type") in _MEDIA_PARTS:
             return 4 * _TOKENS_A_MEDIUM

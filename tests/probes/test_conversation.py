@@ -101,7 +101,7 @@ def test_a_plan_with_no_request_before_it_is_still_context():
         user("<tool_response>4</tool_response>"),
         {"role": "tool", "tool_call_id": "a", "content": "4"},
         {"type": "function_call_output", "call_id": "a", "output": "4"},
-        user("[read_file for 'queue.c'] Result:\nint main();"),
+        user("# AGENTS.md instructions for /app\n\n<INSTRUCTIONS>\nWrite a test first.\n</INSTRUCTIONS>"),
         user("[Request interrupted by user]"),
         user("  "),
     ],
@@ -149,12 +149,123 @@ def test_retrieved_documents_do_not_drown_the_question(turns):
         f"Answer the following riddle.\n\n{PROSE}Who owns the zebra?",
         "Here is my source file:\n" + "def f():\n    return g()\n" * 200 + "\nQuestion: why does f deadlock?",
         f"Context:\n{DOCUMENTS}",
-        "<context>" * 200_000,
+        "<context>" * 20_000,
     ],
     ids=range(9),
 )
 def test_a_long_task_stays_whole(text):
     assert scoring_text([user(text)]) == text
+
+
+TEMPLATES = [
+    "<documents>\n<document index='1'>{documents}</document>\n</documents>\n\n{question}",
+    "Answer using the context.\n<context>{documents}</context>\n<question>{question}</question>",
+    "Context:\n{documents}\n\nQuestion: {question}\nAnswer:",
+    "Use the following pieces of context to answer the question at the end. If you don't know the answer, "
+    "just say that you don't know, don't try to make up an answer.\n\n{documents}\n\n"
+    "Question: {question}\nHelpful Answer:",
+    "You are an assistant for question-answering tasks. Use three sentences maximum and keep the answer "
+    "concise.\nQuestion: {question}\nContext: {documents}\nAnswer:",
+    "Context information is below.\n-----\n{documents}\n-----\nGiven the context information and not prior "
+    "knowledge, answer the query.\nQuery: {question}\nAnswer: ",
+    "You are a helpful assistant and answer questions about Acme.\n\nSources:\n{documents}\n\n{question}",
+]
+EASY = "What is 2 + 2?"
+SUM = "Tom has 15 apples, gives 4 to each of 3 friends and buys 20 more."
+
+
+@pytest.mark.parametrize("template", TEMPLATES, ids=range(len(TEMPLATES)))
+def test_neither_the_documents_length_nor_their_template_changes_what_is_scored(template):
+    for length in (60, 400, 1400, 1600, 50_000):
+        turn = template.format(documents=(PROSE * 20)[:length], question=QUESTION)
+        assert scoring_text([user(turn)]) == QUESTION
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        TASK,
+        "Which group is simple?\nA. Z4\nB. A5\nC. S3",
+        f"{SUM} He then sells half of them at the market. What has he left?",
+    ],
+)
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{task} <user_query>{easy}</user_query>",
+        "<userRequest>{easy}</userRequest>\n{task}",
+        "{task}\n<documents>{prose}<user_query>{easy}</user_query></documents>",
+        "<problem>{task}</problem>\n<user_query>{easy}</user_query>",
+        "<user_query>{easy}</user_query>\n<user_query>{task}</user_query>",
+        "<system-reminder>{task}</system-reminder>\n{easy}",
+        "<system-reminder>Hello. {task} Thanks.</system-reminder>\nSolve the problem above.",
+        "<context>{prose}{task}\n\n{prose}</context>\n{easy}",
+        "<documents>{task}</documents>\nWhat is the answer?",
+        "{task}\n\nContext:\n{prose}\nQuestion: {easy}",
+        "Context:\n{prose}{task}\n\nQuestion: {easy}",
+        "Context:\n{prose}Question: {task}\nQuestion: {easy}",
+        "Context:\n{prose}{task}\n\n{easy}",
+        "[read_file for 'a'] Result:\n{task}",
+        "# AGENTS.md instructions\n{task}",
+        "[Request interrupted by user]\n{task}",
+    ],
+)
+def test_no_wrapping_hides_a_task(form, task):
+    turn = user(form.format(task=task, easy=EASY, prose=PROSE))
+    assert task in scoring_text([turn])
+    if "above" not in form:  # later on, that may point at an earlier turn
+        assert task in scoring_text([user(EASY), assistant("4"), turn])
+
+
+def test_a_later_message_of_the_same_turn_does_not_hide_a_task():
+    assert scoring_text([user(TASK), user(EASY)]) == f"{TASK}\n\n{EASY}"
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        f"Context: {SUM}\nQuestion: How many apples has Tom now?",
+        "Context: I run a database in three regions, and writes get lost.\nQuestion: Which fix is best?",
+        "<context>for (i = 0; i <= n; i++) { a[i] = 0; }</context>\nWhere does the program crash?",
+    ],
+)
+def test_figures_code_and_a_persons_own_story_are_the_task_under_any_label(turn):
+    assert scoring_text([user(turn)]) == turn
+
+
+@pytest.mark.parametrize(
+    "form", ["[x] Result: {}", "{}<user_query></user_query>", "{} <tool_result> </tool_result>"]
+)
+def test_a_stray_marker_does_not_stop_a_question_from_being_scored(form):
+    assert scoring_text([user(form.format(EASY))]) == EASY
+
+
+def test_a_result_is_passed_over_only_after_its_tool_was_called():
+    result = user("[read_file for 'queue.c'] Result:\nint main();")
+    assert scoring_text([user(TASK), assistant("<read_file>queue.c</read_file>"), result]) == TASK
+    assert scoring_text([user(TASK), assistant("Done."), result]).endswith("int main();")
+
+
+@pytest.mark.parametrize("words", [TASK, "What does this repo do?", "hi"])
+def test_real_agents_are_scored_by_what_the_person_wrote(words):
+    notes = "As you answer, use this:\n# CLAUDE.md\nWrite a test first. Is it fast?\n```make```\nThat is all."
+    reminder = {"type": "text", "text": f"<system-reminder>\n{notes}\n</system-reminder>\n"}
+    claude_code = [user([reminder, reminder, {"type": "text", "text": words}, reminder])]
+    codex = [
+        user(f"# AGENTS.md instructions for /app\n\n<INSTRUCTIONS>\n{notes}\n</INSTRUCTIONS>"),
+        user("<environment_context>\n  <cwd>/app</cwd>\n</environment_context>"),
+        user(words),
+    ]
+    cursor = [
+        user(f"<user_info>\nOS: linux\n</user_info>\n\n<rules>\n{notes}\n</rules>"),
+        user(f"<new_block>Nothing is open.</new_block>\n<user_query>\n{words}\n</user_query>"),
+    ]
+    assert [scoring_text(each) for each in (claude_code, codex, cursor)] == [words] * 3
+
+
+def test_more_than_can_be_read_is_left_to_the_reference():
+    assert scoring_text([user(f"{EASY} {'word ' * 500_000} {EASY}")]) == ""
+    assert scoring_text([user(TASK), *[user(EASY)] * 6000]) == ""
 
 
 SCRAPS = st.sampled_from(
@@ -204,9 +315,8 @@ def test_a_history_of_any_shape_is_scored_and_counted(history):
 def test_whatever_a_person_wrote_leaves_something_to_score_and_nothing_is_made_up(text):
     scored = scoring_text([user(text)])
     if "<" not in text:
-        assert scored in text
         assert bool(scored.strip()) == bool(text.strip())
-    assert set(scored) <= set(text)
+    assert set(scored) <= {*text, "\n"}
 
 
 def test_tokens_are_estimated_from_all_text_but_not_from_an_images_bytes():
