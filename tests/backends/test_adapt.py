@@ -99,3 +99,91 @@ def test_a_call_id_that_must_change_changes_with_its_result():
     changed = [each["id"] for each in call["tool_calls"]]
     assert changed == [result["tool_call_id"] for result in results]
     assert (len(set(changed)), changed[0], {len(each) for each in changed[1:]}) == (4, "call_1", {40})
+
+
+@pytest.mark.parametrize("model", ["gpt-5.1-chat-latest", "gpt-5.2-chat", "gpt-5.3-chat-latest"])
+def test_the_later_chat_models_reason_at_one_level(model):
+    assert adapted({"max_tokens": 9, "temperature": 0, "reasoning_effort": "none"}, model=model) == (
+        {"max_completion_tokens": 9, "reasoning_effort": "medium"},
+        ["reasoning_effort", "temperature"],
+    )
+
+
+@pytest.mark.parametrize(
+    "where", [{"base_url": "https://api.mistral.ai/v1"}, {"model": "mistralai/Ministral-8B"}]
+)
+def test_mistral_gets_call_ids_of_exactly_nine_letters_or_digits(where):
+    ids = ["abcDEF123", "call_0", "abc", "call_1234", "é" * 9, ""]
+    history = [{"tool_calls": [{"id": each} for each in ids]}, *({"tool_call_id": each} for each in ids)]
+    call, *results = adapted({"messages": history}, **where)[0]["messages"]
+    changed = [each["id"] for each in call["tool_calls"]]
+    assert changed == [result["tool_call_id"] for result in results]
+    assert changed[0] == ids[0] and len(set(changed)) == len(ids)
+    assert all(len(each) == 9 and each.isascii() and each.isalnum() for each in changed)
+
+
+def test_mistrals_host_gets_its_own_names_for_parameters():
+    body = {"max_completion_tokens": 9, "seed": 1, "store": False, "messages": [{"role": "developer"}]}
+    assert adapted(body, base_url="https://api.mistral.ai/v1") == (
+        {"max_tokens": 9, "random_seed": 1, "messages": [{"role": "system"}]},
+        ["store"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "effort"), [("gpt-5.2", "high"), ("gpt-5.4", None), ("gpt-5.5", None), ("gpt-5.6-luna", "none")]
+)
+def test_chat_tools_go_with_the_only_effort_that_a_model_takes_beside_them(model, effort):
+    settings = {"model": model, "params": {"reasoning_effort": "high"}}
+    body, dropped = adapted({"tools": [{"type": "function"}]}, **settings)
+    assert (body.get("reasoning_effort"), bool(dropped)) == (effort, effort != "high")
+    assert adapted({}, **settings)[0] == {"reasoning_effort": "high"}
+    assert adapted({"tools": [{}]}, "responses", **settings)[0]["reasoning"] == {"effort": "high"}
+
+
+@pytest.mark.parametrize(
+    ("model", "asked", "sent"),
+    [
+        ("gpt-5-mini", "xhigh", "high"),
+        ("gpt-5-mini", "none", "minimal"),
+        ("gpt-5.4-mini", "minimal", "low"),
+        ("gpt-5.4-mini", "xhigh", "xhigh"),
+        ("o4-mini", "none", "low"),
+        ("gpt-5-pro", "low", "high"),
+        ("unknown", "xhigh", "xhigh"),
+        ("gpt-5", ["odd"], ["odd"]),
+    ],
+)
+def test_effort_becomes_the_nearest_that_the_model_takes(model, asked, sent):
+    assert adapted({"reasoning_effort": asked}, model=model)[0] == {"reasoning_effort": sent}
+    body = {"reasoning": {"effort": asked, "summary": "auto"}}
+    assert adapted(body, "responses", model=model)[0] == {"reasoning": {"effort": sent, "summary": "auto"}}
+
+
+def test_a_model_that_does_not_reason_gets_no_reasoning_settings():
+    body = {
+        "reasoning": {"summary": "auto"},
+        "include": ["reasoning.encrypted_content"],
+        "text": {"verbosity": "low"},
+    }
+    assert adapted(body, "responses", model="gpt-4.1-mini")[0] == {"include": []}
+    assert adapted({"reasoning_effort": "low", "verbosity": "low"}, model="gpt-4o-mini")[0] == {}
+
+
+def test_claudes_thinking_and_effort_take_the_form_that_each_version_knows():
+    def sent(model, **changes):
+        body = {"max_tokens": 8000, "thinking": {"type": "adaptive"}, "output_config": {"effort": "xhigh"}}
+        changed = adapted(body | changes, "messages", model=model)[0]
+        return {name: value for name, value in changed.items() if name != "max_tokens"}
+
+    budget, adaptive = {"type": "enabled", "budget_tokens": 4000}, {"type": "adaptive"}
+    assert sent("claude-haiku-4-5-20251001", speed="fast") == {"thinking": budget}
+    assert sent("claude-opus-4-5") == {"thinking": budget, "output_config": {"effort": "high"}}
+    assert sent("claude-sonnet-4-6") == {"thinking": adaptive, "output_config": {"effort": "high"}}
+    assert sent("claude-opus-4-7", thinking=budget) == {
+        "thinking": adaptive,
+        "output_config": {"effort": "xhigh"},
+    }
+    edits = {"edits": [{"type": "clear_thinking_20251015"}]}
+    assert sent("claude-haiku-4-5", max_tokens=500, context_management=edits) == {}
+    assert adapted({"temperature": 0, "top_p": 1}, "messages", model="claude-haiku-4-5")[1] == ["top_p"]
