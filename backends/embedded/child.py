@@ -1,4 +1,4 @@
-"""The embedded models' process. Its one line of output is the base URL, or why there is none."""
+"""The embedded models' process. Its one line of output is "ready", or why it is not."""
 
 import json
 import os
@@ -24,9 +24,9 @@ def main() -> None:
     except ProberouteError as error:
         print(error)
         return
-    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    listener = socket.socket(fileno=int(sys.argv[2]))
     config = uvicorn.Config(create_app(models), log_level="error", timeout_keep_alive=75)
-    print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
+    print("ready", flush=True)
     uvicorn.Server(config).run([listener])
 
 

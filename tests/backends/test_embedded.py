@@ -141,6 +141,13 @@ def test_packed_generation_matches_transformers_whatever_shares_the_batch(chat_m
         assert answer == greedy[len(prompt) - 1 : -1].tolist()
 
 
+def test_the_models_are_started_again_at_the_same_address_when_their_process_dies(client):
+    (child,) = [each for each in psutil.Process().children() if "embedded.child" in " ".join(each.cmdline())]
+    child.kill()
+    assert "Paris" in ask(client.with_options(max_retries=2)).choices[0].message.content
+    assert not child.is_running()
+
+
 def test_the_models_do_not_outlive_a_killed_parent():
     script = "from proberoute.backends.embedded.launch import *\nwith embedded_models(): input()"
     with psutil.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as parent:
