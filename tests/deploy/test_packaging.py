@@ -177,3 +177,18 @@ def test_the_image_is_built_from_all_that_the_wheel_holds_and_the_chart_names_it
     allowed = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
     assert {path.split("/")[0] for path in project["tool"]["hatch"]["build"]["only-include"]} <= allowed
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == project["project"]["version"]
+
+
+def test_words_that_helm_reads_as_true_or_false_keep_their_meaning(tmp_path):
+    values = tmp_path / "values.yaml"
+    backend = "model: m, base_url: 'http://a/v1', price: {input: 0.00001, output: 1}, context_window: 2000000"
+    settings = "accepts: {n: off, images: y}, params: {n: 1}, drop: [n, seed], rename: {n: count, best_of: n}"
+    values.write_text(f"config: {{shadow: on, backends: [{{name: 'no', {backend}, {settings}}}]}}")
+    config = config_of(rendered("--values", values))
+    [found] = config.backends
+    assert (config.shadow, found.name, found.accepts) == (True, "no", {"n": False, "images": True})
+    assert (found.params, found.drop) == ({"n": 1}, ["seed", "n"])
+    assert found.rename == {"n": "count", "best_of": "n"}
+
+    values.write_text(f"config: {{backends: [{{name: no, {backend}}}]}}")
+    assert "put it in quotes" in run("helm", "template", CHART, "--values", values).stderr

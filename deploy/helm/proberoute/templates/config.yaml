@@ -1,4 +1,5 @@
 {{- $config := deepCopy .Values.config }}
+{{- include "proberoute.restoreNames" $config }}
 {{- if .Values.probeVolume }}
 {{- $_ := set $config "probe" ($config.probe | default "/probe") }}
 {{- end }}
