@@ -16,10 +16,6 @@ _CHECK = f"""You check an answer against a reference answer that is known to be 
 The answer is correct if it commits to the substance of the reference and does not contradict it. \
 Wording, length and format do not matter unless the conversation asks for them.
 Reason in at most three sentences. End with one line, either "VERDICT: CORRECT" or "VERDICT: INCORRECT"."""
-_COMPARE = f"""You compare two answers to the last turn of a conversation. {_DATA_RULE}
-Weigh correctness first, then how well each does what was asked. Order and length do not matter. \
-Call it a tie unless the person who asked would be clearly worse served by one of them.
-Reason in at most three sentences. End with one line: "VERDICT: A", "VERDICT: B" or "VERDICT: TIE"."""
 _GRADE_BOTH = f"""You grade two answers to the last turn of a conversation. {_DATA_RULE}
 An answer is right if it is correct and does what was asked. A call to a tool is right if it is a sound \
 next step. Grade each on its own merits, and use the other only to notice mistakes. Order, length and style \
@@ -29,30 +25,19 @@ Reason in at most five sentences. End with one line that says which are right: "
 
 # Only the reply's very end counts, so that a verdict quoted from an answer does not.
 _VERDICT = re.compile(
-    r"(?:^|\bverdict\W{1,8})(correct|incorrect|a|b|tie|both|neither)[\s.*_`\]]*\Z", re.IGNORECASE
+    r"(?:^|\bverdict\W{1,8})(correct|incorrect|a|b|both|neither)[\s.*_`\]]*\Z", re.IGNORECASE
 )
 
-# The score that each verdict gives to the answer under test. A tie is no loss.
 CORRECT = {"correct": 1.0, "incorrect": 0.0}
-AS_GOOD_WHEN_FIRST = {"a": 1.0, "tie": 1.0, "b": 0.0}
-AS_GOOD_WHEN_SECOND = {"a": 0.0, "tie": 1.0, "b": 1.0}
 # Whether the first answer is right, and whether the second is.
 WHICH_ARE_RIGHT = {"both": (True, True), "a": (True, False), "b": (False, True), "neither": (False, False)}
 
 Meaning = TypeVar("Meaning")
-Question = tuple[JudgePrompt, dict[str, float]]
 
 
-def check_against_reference(messages: Messages, reference: str, answer: str) -> list[Question]:
-    return [(_prompt(_CHECK, messages, reference=reference, answer=answer), CORRECT)]
-
-
-def compare_with_baseline(messages: Messages, baseline: str, answer: str) -> list[Question]:
-    """Both orders, as judges favour a position."""
-    return [
-        (_prompt(_COMPARE, messages, answer_a=answer, answer_b=baseline), AS_GOOD_WHEN_FIRST),
-        (_prompt(_COMPARE, messages, answer_a=baseline, answer_b=answer), AS_GOOD_WHEN_SECOND),
-    ]
+def check_against_reference(messages: Messages, reference: str, answer: str) -> JudgePrompt:
+    conversation = [{"role": message["role"], "content": message_text(message)} for message in messages]
+    return _asking(_CHECK, {"conversation": conversation, "reference": reference, "answer": answer})
 
 
 def grade_both(turns: Messages, tools: object, first: str, second: str) -> JudgePrompt:
@@ -65,11 +50,6 @@ def read_verdict(reply: str, scores: dict[str, Meaning]) -> Meaning | None:
     """None when the judge gave no verdict: that is a missing label, not a wrong answer."""
     verdict = _VERDICT.search(reply.strip()[-200:])
     return scores.get(verdict[1].lower()) if verdict else None
-
-
-def _prompt(task: str, messages: Messages, **answers: str) -> JudgePrompt:
-    conversation = [{"role": message["role"], "content": message_text(message)} for message in messages]
-    return _asking(task, {"conversation": conversation, **answers})
 
 
 def _asking(task: str, material: dict[str, object]) -> JudgePrompt:

@@ -26,8 +26,7 @@ from proberoute.lab.collect.options import Options
 from proberoute.lab.collect.run import run_collect
 from proberoute.lab.features import cached_descriptors, cached_states
 from proberoute.lab.fitting.answers import fit_answer_head
-from proberoute.lab.grading.number import grade_number
-from proberoute.lab.grading.text import grade_phrase
+from proberoute.lab.quiz import grade as quiz
 from proberoute.lab.quiz.generate import generate_prompts
 from proberoute.lab.statistics.bootstrap import Bootstrap, ratio
 from proberoute.lab.statistics.metrics import auroc
@@ -54,15 +53,15 @@ def main() -> None:
 def collect(name, config, folder):
     prompts = folder / f"{name}.prompts.parquet"
     write_table(generate_prompts(PROMPTS[name]).drop("split"), prompts)
-    options = Options(SAMPLES, temperature=TEMPERATURE, max_tokens=MAX_TOKENS, backends=(name,))
+    options = Options(
+        SAMPLES, grader=quiz.GRADER, temperature=TEMPERATURE, max_tokens=MAX_TOKENS, backends=(name,)
+    )
     run_collect(prompts, config, folder / f"{name}.parquet", options)
     return Job(prompts, config, options)
 
 
-def grade(item, text, cut_off):
-    if item.grader == "number":
-        return grade_number(text, item.reference, item.question, cut_off=cut_off).score
-    return grade_phrase(text, item.reference).score
+def grade(item, text):
+    return float(quiz.grade(text, {"prompt": item.question, "reference": item.reference}))
 
 
 def greedy_answers(job, greedy):
@@ -74,7 +73,7 @@ def greedy_answers(job, greedy):
         row = rows[item.question]
         text = tokenizer.decode(tokenizer.encode(row["response"]).ids[:MAX_TOKENS])
         tokens = row["input_tokens"] + min(row["output_tokens"], MAX_TOKENS)
-        yield grade(item, text, row["output_tokens"] > MAX_TOKENS), tokens
+        yield grade(item, text), tokens
 
 
 def compare(name, job, table, greedy):
@@ -83,7 +82,7 @@ def compare(name, job, table, greedy):
             [journal.get(call) for call in job.answer_calls(item, job.backends[0])] for item in job.items
         ]
     pairs = list(zip(job.items, answers, strict=True))
-    score = np.array([[grade(item, one.text, one.cut_off) for one in each] for item, each in pairs])
+    score = np.array([[grade(item, one.text) for one in each] for item, each in pairs])
     tokens = np.array([[one.input_tokens + one.output_tokens for one in each] for each in answers])
     subjects = prompt_hashes(job.columns["subject"].to_list())
     bootstrap, folds, rows = Bootstrap.over(subjects), subjects % FOLDS, np.arange(len(score))

@@ -11,6 +11,7 @@ from proberoute.backends.embedded.launch import embedded_models
 from proberoute.lab.collect.options import Options
 from proberoute.lab.collect.run import run_collect
 from proberoute.lab.quiz.generate import generate_prompts
+from proberoute.lab.quiz.grade import GRADER
 from proberoute.lab.tables import write_table
 
 MAX_TOKENS = 128  # the few longer answers are mostly loops
@@ -26,7 +27,8 @@ def main() -> None:
     prompts = arguments.out.with_suffix(".prompts.parquet")
     write_table(generate_prompts(arguments.prompts, arguments.seed), prompts)
     with embedded_models() as base_url:
-        run_collect(prompts, embedded_config(base_url), arguments.out, Options(max_tokens=MAX_TOKENS))
+        options = Options(grader=GRADER, max_tokens=MAX_TOKENS)
+        run_collect(prompts, embedded_config(base_url), arguments.out, options)
 
 
 if __name__ == "__main__":

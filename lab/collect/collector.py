@@ -9,10 +9,11 @@ from typing import Any
 
 import polars as pl
 
-from proberoute.backends.judge import read_verdict
+from proberoute.backends.judge import CORRECT, WHICH_ARE_RIGHT, Meaning, read_verdict
 from proberoute.backends.samples.picking import claim_of
 from proberoute.lab.collect.budget import Budget, NoAnswer
 from proberoute.lab.collect.caller import Caller
+from proberoute.lab.collect.items import Item
 from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.journal import Answer, Call, Journal
 from proberoute.lab.collect.labels import RIGHT, error_type, result_row, results_table
@@ -20,8 +21,6 @@ from proberoute.lab.collect.pacing import Pace
 from proberoute.lab.collect.workers import for_each
 from proberoute.lab.grading import Grade, Ungraded
 from proberoute.lab.grading.maths import MathGrader
-from proberoute.lab.grading.number import grade_number
-from proberoute.lab.grading.text import answer_field, grade_choice, grade_exact, grade_phrase
 from proberoute.probes.final_answer import after_thinking
 from proberoute.router.config import BackendConfig
 
@@ -58,7 +57,8 @@ class Collector:
     async def _row(self, index: int, backend: BackendConfig) -> dict[str, Any]:
         calls = self.job.answer_calls(self.job.items[index], backend)
         answers, grades = zip(
-            *await asyncio.gather(*(self._sample(index, call) for call in calls)), strict=True
+            *await asyncio.gather(*(self._sample(index, place, call) for place, call in enumerate(calls))),
+            strict=True,
         )
         if len({answer.text for answer in answers if answer}) > 1:
             self.varied.add(backend.name)
@@ -88,44 +88,47 @@ class Collector:
             cost_usd=sum(answer.cost_usd for answer in answers),
         )
 
-    async def _sample(self, index: int, call: Call) -> tuple[Answer | None, Grade | None]:
+    async def _sample(self, index: int, place: int, call: Call) -> tuple[Answer | None, Grade | None]:
         answer = None
         try:
             answer = await self._answer(call)
             self.cut_off[call.backend.name] += answer.cut_off
-            return answer, await self._grade(index, after_thinking(answer.text), answer.cut_off)
+            return answer, await self._grade(index, place, call, answer)
         except (NoAnswer, Ungraded) as reason:
             self.missing[call.backend.name, str(reason)] += 1
             return answer, None
 
-    async def _grade(self, index: int, answer: str, cut_off: bool) -> Grade:
-        item = self.job.items[index]
+    async def _grade(self, index: int, place: int, call: Call, answer: Answer) -> Grade:
+        item, text = self.job.items[index], after_thinking(answer.text)
         if self.job.custom_grader:
             row = self.job.columns.row(index, named=True) | {"messages": item.body["messages"]}
-            return await self.job.custom_grader.grade(answer, row)
-        if item.reference is None or item.needs_judge(answer):
-            return await self._judge(index, answer)
-        if item.grader == "exact":
-            return grade_exact(answer, item.reference)
-        answer = answer_field(answer)
-        if item.grader == "math":
-            return await self._maths.grade(answer, item.reference)
-        if item.grader == "number":
-            return grade_number(answer, item.reference, item.question, cut_off=cut_off)
-        if item.grader == "choice":
-            return grade_choice(answer, item.reference)
-        return grade_phrase(answer, item.reference, item.question)
-
-    async def _judge(self, index: int, answer: str) -> Grade:
-        item, baseline = self.job.items[index], ""
+            return await self.job.custom_grader.grade(text, row)
         if item.reference is None:
-            baseline = after_thinking(await self._ask(self.job.baseline_call(item), "the baseline answer"))
-            if not baseline.strip():
-                raise Ungraded("the baseline answer is empty")
-        questions = self.job.judge_calls(item, answer, baseline)
-        return Grade(fmean([await self._verdict(call, scores) for call, scores in questions]), "wrong")
+            return Grade(await self._compare(item, place, call, text), "wrong")
+        grade = item.grade_by_rule(text, answer.cut_off)
+        if not grade and (expression := item.expression_in(text, answer.cut_off)):
+            grade = await self._maths.grade(expression, item.reference)
+        if grade:
+            return grade
+        vote = "wrong" if item.grader == "judge" else claim_of(answer, item.question)
+        return Grade(await self._verdict(self.job.check_call(item, text), CORRECT), vote)
 
-    async def _verdict(self, call: Call, scores: dict[str, float]) -> float:
+    async def _compare(self, item: Item, place: int, call: Call, text: str) -> float:
+        """The share of verdicts that call this answer right. Only the reference's has more than one."""
+        verdicts, failure = [], None
+        for rival in self.job.rivals(item, call.backend, place):
+            try:
+                other = after_thinking(await self._ask(rival, f"the answer of {rival.backend.name}"))
+                question, own = self.job.comparison_call(item, (call, text), (rival, other))
+                are_right = await self._verdict(question, WHICH_ARE_RIGHT)
+                verdicts.append(fmean(are_right) if other == text else are_right[own])
+            except Ungraded as reason:
+                failure = reason
+        if failure and not verdicts:
+            raise failure
+        return fmean(verdicts)
+
+    async def _verdict(self, call: Call, scores: dict[str, Meaning]) -> Meaning:
         for attempt in (call, replace(call, sample=1)):
             if (score := read_verdict(await self._ask(attempt, "the judge"), scores)) is not None:
                 return score

@@ -38,7 +38,7 @@ def show_estimate(console: Console, job: Job, bill: dict[str, Line]) -> None:
     )
     if COMPARE in graders:
         console.print(
-            f"With no reference, {job.judge.name} compares each answer with one by {job.reference.name}."
+            f"With no reference, {job.judge.name} grades each answer beside one by {job.reference.name}."
         )
         if len(graders) > 1:  # a gap in a spreadsheet, or an error such as #N/A, which reads as one
             first = next(at for at, item in enumerate(job.items) if item.grader == COMPARE)
@@ -51,13 +51,17 @@ def show_estimate(console: Console, job: Job, bill: dict[str, Line]) -> None:
     table = _table("kept", "to ask", "input tokens", "output tokens", "cost")
     for name, line in bill.items():
         counts = (line.kept, line.calls, line.input_tokens, line.output_tokens)
-        table.add_row(name, *(f"{count:,}" for count in counts), dollars(line.cost_usd))
+        table.add_row(name, *(f"{count:,.0f}" for count in counts), dollars(line.cost_usd))
     console.print(table)
     console.print(f"Estimated bill: {dollars(sum(line.cost_usd for line in bill.values()))}")
     if any(line.calls and not line.kept for line in bill.values()):
         console.print(
             "The answers' length is a guess until some are kept. Reasoning can cost many times more."
         )
+        if graders.keys() & {"number", "choice", "phrase", "math"}:
+            console.print(
+                "Until then, the estimate has the judge check every answer. Plain ones will not need it."
+            )
 
 
 async def run_with_progress(console: Console, collector: Collector, budget: Budget) -> pl.DataFrame:

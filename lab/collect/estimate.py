@@ -1,24 +1,27 @@
 """The bill for the calls that a job has still to make."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import fmean
 
 from proberoute.backends.samples.picking import majority
 from proberoute.lab.collect.budget import Budget
 from proberoute.lab.collect.items import Item
 from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.journal import Answer, Call, Journal
-from proberoute.lab.grading.choose import COMPARE, JUDGED
 from proberoute.probes.conversation import scoring_text
 from proberoute.probes.final_answer import after_thinking
 
 
 @dataclass
 class Line:
+    """Expected amounts: a verdict that may not be needed counts by its chance."""
+
     kept: int = 0
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
+    calls: float = 0
+    input_tokens: float = 0
+    output_tokens: float = 0
     cost_usd: float = 0
 
 
@@ -27,9 +30,8 @@ def estimate_bill(job: Job, journal: Journal, budget: Budget) -> dict[str, Line]
     prices = {backend.name: backend.resolved_price() for backend in job.backends_called()}
     lines: dict[str, Line] = {}
     seen: set[bytes] = set()
-    for item in job.items:
-        asked = ((one, call) for one in _calls(job, item, journal, budget) for call in job.parts(one))
-        for whole, call in asked:
+    for whole, chance in _Forecast(job, journal, budget).calls():
+        for call in job.parts(whole):
             if call.key in seen:
                 continue
             seen.add(call.key)
@@ -38,36 +40,66 @@ def estimate_bill(job: Job, journal: Journal, budget: Budget) -> dict[str, Line]
                 line.kept += 1
                 continue
             usage = budget.expected_usage(call)
-            line.calls += 1
-            line.input_tokens += usage.input_tokens
-            line.output_tokens += usage.output_tokens
-            line.cost_usd += usage.cost_usd(prices[call.backend.name])
+            line.calls += chance
+            line.input_tokens += chance * usage.input_tokens
+            line.output_tokens += chance * usage.output_tokens
+            line.cost_usd += chance * usage.cost_usd(prices[call.backend.name])
     return lines
 
 
-def _calls(job: Job, item: Item, journal: Journal, budget: Budget) -> Iterator[Call]:
-    def kept(call: Call) -> Answer | None:
+@dataclass
+class _Forecast:
+    job: Job
+    journal: Journal
+    budget: Budget
+
+    def calls(self) -> Iterator[tuple[Call, float]]:
+        """Each call, with the chance that it is made."""
+        doubted: defaultdict[tuple[str, str], list[bool]] = defaultdict(list)  # by backend and grader
+        for item, place, call in self._answer_calls():
+            yield call, 1
+            if item.reference is None and not self.job.custom_grader:
+                yield from ((each, 1) for each in self._comparisons(item, place, call))
+            elif self._may_be_checked(item) and (answer := self._kept(call)):
+                text = after_thinking(answer.text)
+                in_doubt = not (
+                    item.grade_by_rule(text, answer.cut_off) or item.expression_in(text, answer.cut_off)
+                )
+                doubted[call.backend.name, item.grader].append(in_doubt)
+                if in_doubt:
+                    yield self.job.check_call(item, text), 1
+        # New answers are in doubt as often as the kept ones were. With none kept, all may be.
+        shares = {key: fmean(flags) for key, flags in doubted.items()}
+        for item, _, call in self._answer_calls():
+            share = shares.get((call.backend.name, item.grader), 1)
+            if share and self._may_be_checked(item) and not self._kept(call):
+                yield self.job.check_call(item, self._text(call)), share
+
+    def _answer_calls(self) -> Iterator[tuple[Item, int, Call]]:
+        for item in self.job.items:
+            for backend in self.job.backends:
+                yield from ((item, *each) for each in enumerate(self.job.answer_calls(item, backend)))
+
+    def _may_be_checked(self, item: Item) -> bool:
+        return item.reference is not None and item.grader != "exact" and not self.job.custom_grader
+
+    def _comparisons(self, item: Item, place: int, call: Call) -> Iterator[Call]:
+        for rival in self.job.rivals(item, call.backend, place):
+            yield rival
+            yield self.job.comparison_call(item, (call, self._text(call)), (rival, self._text(rival)))[0]
+
+    def _kept(self, call: Call) -> Answer | None:
         """Of several samples, the vote's pick stands in for the answer head's."""
-        parts = job.parts(call)
-        answers = [answer for part in parts if (answer := journal.get(part))]
+        parts = self.job.parts(call)
+        answers = [answer for part in parts if (answer := self.journal.get(part))]
         if len(answers) < len(parts):
             return None
         return answers[majority(scoring_text(call.body["messages"]), answers) if len(parts) > 1 else 0]
 
-    def text(call: Call) -> str:
+    def _text(self, call: Call) -> str:
         """The answer, or a stand-in of the expected length."""
-        if answer := kept(call):
+        if answer := self._kept(call):
             return after_thinking(answer.text)
-        return call.key.hex().ljust(4 * budget.expected_usage(job.parts(call)[0]).output_tokens, ".")
-
-    answers = [call for backend in job.backends for call in job.answer_calls(item, backend)]
-    yield from answers
-    baseline = ""
-    if item.grader == COMPARE:
-        yield (call := job.baseline_call(item))
-        baseline = text(call)
-    if item.grader in JUDGED:
-        for call in answers:
-            answer = text(call)
-            if item.needs_judge(answer) or not kept(call):
-                yield from (question for question, _ in job.judge_calls(item, answer, baseline))
+        return call.key.hex().ljust(
+            4 * self.budget.expected_usage(self.job.parts(call)[0]).output_tokens, "."
+        )

@@ -8,14 +8,19 @@ from typing import Any
 import polars as pl
 
 from proberoute.lab.collect.options import Options
-from proberoute.lab.grading.choose import JUDGED, PHRASE_THEN_JUDGE, choose_grader
-from proberoute.lab.grading.text import phrase_among_other_words
+from proberoute.lab.grading import Grade
+from proberoute.lab.grading.choose import choose_grader
+from proberoute.lab.grading.claim import answer_field
+from proberoute.lab.grading.maths import stated_expression
+from proberoute.lab.grading.number import grade_number
+from proberoute.lab.grading.text import grade_choice, grade_exact, grade_phrase
 from proberoute.lab.tables import Prompts, read_prompts
 from proberoute.lab.tables.cells import ROW
 from proberoute.probes.conversation import message_text
 from proberoute.probes.errors import TableError
 
 _NOT_SENT = ("stream", "stream_options", "n")
+_RULES = {"number": grade_number, "choice": grade_choice, "phrase": grade_phrase}
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,21 @@ class Item:
     grader: str
     body: dict[str, Any]
 
-    def needs_judge(self, answer: str) -> bool:
-        if self.grader == PHRASE_THEN_JUDGE:
-            return phrase_among_other_words(answer, self.reference or "")
-        return self.grader in JUDGED
+    def grade_by_rule(self, answer: str, cut_off: bool) -> Grade | None:
+        """None: there is doubt, so math-verify or the judge must settle it."""
+        if self.reference is None:
+            return None
+        if self.grader == "exact" or not answer.strip():
+            return grade_exact(answer, self.reference)
+        if cut_off or self.grader not in _RULES:  # what was cut off may have gone on to say otherwise
+            return None
+        return _RULES[self.grader](answer_field(answer), self.reference, self.question)
+
+    def expression_in(self, answer: str, cut_off: bool) -> str | None:
+        """What math-verify is to check, if anything."""
+        if cut_off or self.grader != "math":
+            return None
+        return stated_expression(answer_field(answer), self.question)
 
 
 def read_items(path: Path, options: Options) -> tuple[list[Item], pl.DataFrame]:

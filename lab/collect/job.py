@@ -1,15 +1,16 @@
 """What a run of `collect` has to do: the calls for each prompt, and how its answers are graded."""
 
+import random
 from pathlib import Path
 
 from proberoute.backends.adapt import adapt_body
-from proberoute.backends.judge import check_against_reference, compare_with_baseline
+from proberoute.backends.judge import JudgePrompt, check_against_reference, grade_both
 from proberoute.backends.samples import sample_body
 from proberoute.backends.samples.picking import Picker
 from proberoute.lab.collect.items import Item, read_items
 from proberoute.lab.collect.journal import Call
 from proberoute.lab.collect.options import Options
-from proberoute.lab.grading.choose import COMPARE, JUDGED
+from proberoute.lab.grading.choose import COMPARE
 from proberoute.lab.grading.custom import CustomGrader
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.errors import ConfigError
@@ -76,26 +77,41 @@ class Job:
             calls.append(Call(backend, adapt_body(backend, item.body | {"temperature": 0})[0], 0))
         return calls
 
-    def baseline_call(self, item: Item) -> Call:
-        """A further sample, so that the reference meets the same noisy judge as every other backend."""
-        return Call(self.reference, self.answer_calls(item, self.reference)[-1].body, "baseline")
+    def rivals(self, item: Item, backend: BackendConfig, place: int) -> list[Call]:
+        """With no right answer, the answers beside which the judge sees this backend's answer at `place`.
 
-    def judge_calls(self, item: Item, answer: str, baseline: str) -> list[tuple[Call, dict[str, float]]]:
-        """Each call, with the score that each of its possible verdicts gives."""
-        if item.reference is None:
-            questions = compare_with_baseline(item.body["messages"], baseline, answer)
-        else:
-            questions = check_against_reference(item.body["messages"], item.reference, answer)
-        calls = []
-        for messages, scores in questions:
-            body, _ = adapt_body(self.judge, {"messages": messages, "temperature": 0})
-            calls.append((Call(self.judge, body, sample=0, judging=True), scores))
-        return calls
+        Each meets the reference's at the same place, so one verdict labels both, and no answer is extra.
+        """
+        if not self._is_reference(backend):
+            filed = next(filter(self._is_reference, self.backends), self.reference)
+            return [self.answer_calls(item, filed)[place]]
+        others = [self.answer_calls(item, one)[place] for one in self.backends if not self._is_reference(one)]
+        return others or [Call(backend, self.answer_calls(item, backend)[-1].body, "baseline")]
+
+    def comparison_call(self, item: Item, own: tuple[Call, str], rival: tuple[Call, str]) -> tuple[Call, int]:
+        """The judge's call for two calls and their answers, and the place of `own` in it, 0 or 1.
+
+        Judges favour a position, so the order is drawn. The draw is the same from either side, in any run.
+        """
+        pair = sorted((own, rival), key=lambda each: each[0].key)
+        random.Random(pair[0][0].key + pair[1][0].key).shuffle(pair)
+        prompt = grade_both(item.body["messages"], item.body.get("tools"), pair[0][1], pair[1][1])
+        return self._judge_call(prompt), int(pair[1] is own)
+
+    def check_call(self, item: Item, answer: str) -> Call:
+        return self._judge_call(check_against_reference(item.body["messages"], item.reference or "", answer))
+
+    def _judge_call(self, prompt: JudgePrompt) -> Call:
+        body, _ = adapt_body(self.judge, {"messages": prompt, "temperature": 0})
+        return Call(self.judge, body, sample=0, judging=True)
+
+    def _is_reference(self, backend: BackendConfig) -> bool:
+        return (backend.head or backend.name) == (self.reference.head or self.reference.name)
 
     def backends_called(self) -> list[BackendConfig]:
         graders = {item.grader for item in self.items}
         called = [*self.backends, *[self.reference] * (COMPARE in graders)]
-        called += [self.judge] * any(grader in graders for grader in JUDGED)
+        called += [self.judge] * (not self.custom_grader and graders != {"exact"})
         return list({backend.name: backend for backend in map(self.base_of, called)}.values())
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from proberoute.backends.embedded import NOMINAL_PRICES
 from proberoute.lab.tables.writing import PRIVATE
 from proberoute.probes.errors import TableError
 from proberoute.router.config import BackendConfig
@@ -22,9 +23,15 @@ class Call:
 
     @cached_property
     def key(self) -> bytes:
-        """Leaves out the prompt's id and the backend's URL and price: changing them changes no answer."""
+        """Leaves out the prompt's id and the backend's price: changing them changes no answer."""
         identity = [self.backend.head or self.backend.name, self.body, self.sample]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
+
+    @property
+    def server(self) -> bytes:
+        """A hash, as a URL may hold a secret. The embedded models are the same on whichever port."""
+        is_embedded = self.backend.price and self.backend.price == NOMINAL_PRICES.get(self.backend.model)
+        return hashlib.sha256(b"" if is_embedded else self.backend.base_url.rstrip("/").encode()).digest()
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Answer:
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._first_servers: dict[str, bytes] = {}
         try:
             path.touch(PRIVATE)
             self._db = sqlite3.connect(path, isolation_level=None, timeout=0)
@@ -54,6 +62,7 @@ class Journal:
                     text TEXT, cut_off INT, input_tokens INT, output_tokens INT, cost_usd REAL);
                 CREATE TABLE IF NOT EXISTS first_tokens (key BLOB UNIQUE, logprobs TEXT);
                 CREATE TABLE IF NOT EXISTS lost_calls (cost_usd REAL);
+                CREATE TABLE IF NOT EXISTS first_servers (head TEXT UNIQUE, server BLOB);
                 COMMIT;
             """)
         except (OSError, sqlite3.Error) as error:
@@ -64,7 +73,7 @@ class Journal:
     def get(self, call: Call) -> Answer | None:
         columns = "text, cut_off, input_tokens, output_tokens, cost_usd, logprobs"
         rows = self._run(
-            f"SELECT {columns} FROM answers LEFT JOIN first_tokens USING (key) WHERE key = ?", call.key
+            f"SELECT {columns} FROM answers LEFT JOIN first_tokens USING (key) WHERE key = ?", self._key(call)
         )
         if not rows:
             return None
@@ -72,9 +81,10 @@ class Journal:
         return Answer(text, cut_off, input_tokens, output_tokens, cost_usd, json.loads(logprobs or "{}"))
 
     def put(self, call: Call, answer: Answer) -> None:
-        *values, logprobs = (call.key, call.backend.name, call.judging, *astuple(answer))
+        key = self._key(call)
+        *values, logprobs = (key, call.backend.name, call.judging, *astuple(answer))
         if logprobs:
-            self._run("INSERT OR REPLACE INTO first_tokens VALUES (?, ?)", call.key, json.dumps(logprobs))
+            self._run("INSERT OR REPLACE INTO first_tokens VALUES (?, ?)", key, json.dumps(logprobs))
         self._run("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *values)
 
     def put_lost_call(self, cost_usd: float) -> None:
@@ -92,6 +102,17 @@ class Journal:
 
     def close(self) -> None:
         self._db.close()
+
+    def _key(self, call: Call) -> bytes:
+        """Another server's answers are kept apart. A head's first server has the plain keys, and so it also
+        has the answers of a journal that recorded no servers."""
+        head = call.backend.head or call.backend.name
+        if head not in self._first_servers:
+            self._run("INSERT OR IGNORE INTO first_servers VALUES (?, ?)", head, call.server)
+            [(self._first_servers[head],)] = self._run(
+                "SELECT server FROM first_servers WHERE head = ?", head
+            )
+        return call.key if call.server == self._first_servers[head] else call.key + call.server
 
     def _run(self, statement: str, *values: Any) -> list[Any]:
         try:

@@ -1,4 +1,7 @@
-"""Graders: an answer and its reference in, a score out."""
+"""Graders: an answer and its reference in, a score out.
+
+A rule gives a score only where it is beyond doubt. Otherwise it gives None, and the judge is asked.
+"""
 
 from typing import NamedTuple
 

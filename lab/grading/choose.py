@@ -3,13 +3,11 @@
 import re
 
 from proberoute.lab.grading.number import reference_number
-from proberoute.lab.grading.text import choice_letter, mentions
-from proberoute.probes.final_answer import YES_OR_NO, offered_options, words_of
+from proberoute.lab.grading.text import choice_letter
+from proberoute.probes.final_answer import offered_options, words_of
 
 GRADERS = ("exact", "phrase", "number", "math", "choice", "judge")
 COMPARE = "comparison"  # the judge, when there is no reference
-PHRASE_THEN_JUDGE = "phrase then judge"
-JUDGED = ("judge", COMPARE, PHRASE_THEN_JUDGE)
 MAX_PHRASE_WORDS = 4
 
 _LATEX = re.compile(
@@ -22,7 +20,7 @@ _DATE = re.compile(r"\d+([-/])\d+\1\d+|\d{4}-\d{2,4}")
 
 
 def choose_grader(asked: str, question: str, reference: str | None) -> str:
-    """One of GRADERS or JUDGED. Raises ValueError if the grader asked for cannot work."""
+    """One of GRADERS, or COMPARE. Raises ValueError if the grader asked for cannot work."""
     if asked not in ("auto", *GRADERS):
         raise ValueError(f"there is no grader named {asked!r}; choose from auto, {', '.join(GRADERS)}")
     if reference is None:
@@ -35,11 +33,7 @@ def choose_grader(asked: str, question: str, reference: str | None) -> str:
     if asked != "auto":
         return asked
     if is_number:
-        # An answer about a year goes on to mention other years, so its last number says little.
-        is_year = re.fullmatch(r"[12]\d{3}", reference) and re.search(
-            r"(?i)\b(what|which) year|^when", question
-        )
-        return "phrase" if is_year else "number"
+        return "number"
     if letter and (re.fullmatch(r"\(?[A-J][.)]?", reference) or letter in offered_options(question)):
         return "choice"
     if _LITERAL.search(reference):
@@ -49,6 +43,4 @@ def choose_grader(asked: str, question: str, reference: str | None) -> str:
     short = all(len(one.split()) <= MAX_PHRASE_WORDS and len(one) <= 40 for one in reference.split("|"))
     if not short or not words_of(reference) or re.search(r"[\n{}<>=;]", reference):
         return "judge"
-    # Asked "Paris or Rome?", a wrong answer may well name Paris too.
-    offered = mentions(question, reference) and reference.lower() not in YES_OR_NO
-    return PHRASE_THEN_JUDGE if offered else "phrase"
+    return "phrase"

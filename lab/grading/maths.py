@@ -4,61 +4,69 @@ import asyncio
 import logging
 import multiprocessing
 import os
+import re
 import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from proberoute.lab.grading import Grade, Ungraded
+from proberoute.lab.grading import Grade
+from proberoute.lab.grading.claim import stated_claim
 
 TIMEOUT_S = 5
 MAX_PROCESSES = 4
+_WORDS = re.compile(
+    r"(?<![\\A-Za-z])(?!sin|cos|tan|log|ln|exp|sqrt|pi)[A-Za-z]{2}|\\(?:text|mbox|boxed)|[$?]"
+)
+
+
+def stated_expression(answer: str, question: str = "") -> str | None:
+    """The answer's claim, if it is one expression and no words. math-verify would guess at anything else."""
+    claim = re.sub(r"\A(?:\$+|\\[(\[])|(?:\$+|\\[)\]])\Z", "", stated_claim(answer, question) or "").strip()
+    return claim if claim and not _WORDS.search(claim) else None
 
 
 class MathGrader:
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None
 
-    async def grade(self, answer: str, reference: str) -> Grade:
+    async def grade(self, expression: str, reference: str) -> Grade | None:
         pool = self._pool = self._pool or ProcessPoolExecutor(
             min(MAX_PROCESSES, os.cpu_count() or 1), multiprocessing.get_context("spawn"), _prepare_process
         )
         try:
-            return await asyncio.wrap_future(pool.submit(_grade, answer, reference, TIMEOUT_S))
-        except BrokenProcessPool as error:
+            return await asyncio.wrap_future(pool.submit(_grade, expression, reference, TIMEOUT_S))
+        except BrokenProcessPool:
             if self._pool is pool:
                 self._pool = None
-            raise Ungraded("the maths grader's process died") from error
+            return None
 
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
 
-def _grade(answer: str, reference: str, timeout_s: int) -> Grade:
-    from math_verify import parse, verify
+def _grade(expression: str, reference: str, timeout_s: int) -> Grade | None:
+    from math_verify import LatexExtractionConfig, parse, verify
     from math_verify.errors import TimeoutException
 
     delimited = any(mark in reference.replace("\\$", "") for mark in ("$", "\\boxed", "\\[", "\\("))
-    wanted = parse(reference if delimited else f"${reference}$")
-    if not wanted:
-        raise Ungraded("math-verify cannot read the reference")
-    bare = "\n" not in answer.strip() and "$" not in answer and not any(map(_is_word, answer.split()))
     try:
-        claim = parse(
-            f"${answer.strip()}$" if bare else answer, parsing_timeout=timeout_s, raise_on_error=True
+        wanted, claim = (
+            parse(
+                text, [LatexExtractionConfig()], "no_fallback", parsing_timeout=timeout_s, raise_on_error=True
+            )
+            for text in (reference if delimited else f"${reference}$", f"${expression}$")
         )
+        if not wanted or not claim:
+            return None
         right = verify(wanted, claim, timeout_seconds=timeout_s, raise_on_error=True)
-    except TimeoutException:
-        raise Ungraded("math-verify timed out") from None
-    except Exception:  # sympy fails on one way of comparing, and math-verify can go on to the others
-        claim = parse(answer, parsing_timeout=timeout_s)
-        right = verify(wanted, claim, timeout_seconds=timeout_s)
-    return Grade(float(right), str(claim[-1]).replace(" ", "") if claim else None)
-
-
-def _is_word(text: str) -> bool:
-    return len(word := text.rstrip(".,:")) > 1 and word.isalpha()
+    except (TimeoutException, Exception):  # sympy raises many kinds
+        return None
+    # A rounded value, or an equation in another form, may be right though it is not equal.
+    if not right and re.search(r"\d\.\d|[=<>%]|\\(?:[lg]eq?|in|pm|approx|circ)\b", expression + reference):
+        return None
+    return Grade(float(right), str(claim[0]).replace(" ", ""))
 
 
 def _prepare_process() -> None:

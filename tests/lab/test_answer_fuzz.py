@@ -6,8 +6,9 @@ import random
 import pytest
 
 from proberoute.lab.grading.choose import choose_grader
+from proberoute.lab.grading.claim import answer_field
 from proberoute.lab.grading.number import grade_number
-from proberoute.lab.grading.text import answer_field, grade_choice, grade_exact, grade_phrase
+from proberoute.lab.grading.text import grade_choice, grade_exact, grade_phrase
 from proberoute.probes.answers.workings import facts
 from proberoute.probes.final_answer import final_answer, words_of
 from proberoute.probes.final_number import final_number
@@ -44,11 +45,12 @@ def test_a_numbers_span_holds_that_number_alone():
             assert final_number(marked) == (found[0], (0, len(marked))), text
 
 
-def test_any_answer_and_reference_get_a_grade():
+def test_any_answer_and_reference_get_a_grade_or_go_to_the_judge():
     for text, question, reference in texts(1000):
         assert choose_grader("auto", question, reference)
         for grade in (grade_number, grade_choice, grade_exact, grade_phrase):
-            assert grade(answer_field(text), reference).score in (0, 1)
+            found = grade(answer_field(text), reference)
+            assert found is None or found.score in (0, 1)
 
 
 @pytest.mark.parametrize("unit", ["1", "\u0f73\u05b0"], ids=["digits", "accents"])

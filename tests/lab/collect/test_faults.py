@@ -11,7 +11,7 @@ from aiohttp import web
 from proberoute.lab.collect import caller
 from proberoute.lab.collect.replies import retry_after_s
 from proberoute.probes.errors import ProberouteError
-from tests.lab.collect.rig import error, question
+from tests.lab.collect.rig import error, judged, question
 from tests.server.replies import completion
 
 FAULTS = {
@@ -61,7 +61,9 @@ def test_lost_samples_leave_the_rate_but_not_the_labels_that_need_all_k(rig):
 
 def test_an_empty_or_odd_answer_is_a_wrong_one(rig):
     rig.write_sums(1)
-    rig.reply = lambda body: completion(None if body["model"] == "cheap" else "\ud83d")
+    rig.reply = lambda body: (
+        "VERDICT: INCORRECT" if judged(body) else completion(None if body["model"] == "cheap" else "\ud83d")
+    )
     assert rig.scores() == {"cheap": [0], "strong": [0]}
 
 
@@ -90,7 +92,7 @@ def test_a_refused_key_stops_its_backend_and_is_never_shown(rig, monkeypatch, ca
     monkeypatch.setenv("CHEAP_KEY", key := "sk-0123456789abcdef")
     rig.configure(cheap={"api_key_env": "CHEAP_KEY"})
     rig.write_sums(50)
-    rig.reply = lambda body: error(401, f"Bad key {key}") if body["model"] == "cheap" else f"{key} 4"
+    rig.reply = lambda body: error(401, f"Bad key {key}") if body["model"] == "cheap" else f"{key}\nAnswer: 4"
     rig.collect(concurrency=2)
     shown = capsys.readouterr().out
     assert "HTTP 401: Bad key [key]" in shown

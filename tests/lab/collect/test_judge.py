@@ -1,14 +1,15 @@
 import itertools
+import re
 
 import pytest
 
-from proberoute.backends.judge import AS_GOOD_WHEN_FIRST, CORRECT, read_verdict
+from proberoute.backends.judge import CORRECT, WHICH_ARE_RIGHT, read_verdict
 from tests.lab.collect.rig import error, judged
 
 
 def fair_judge(shown):
     a, b = ("good" in shown[side] for side in ("answer_a", "answer_b"))
-    return "VERDICT: " + ("TIE" if a == b else "A" if a else "B")
+    return "VERDICT: " + ("BOTH" if a and b else "A" if a else "B" if b else "NEITHER")
 
 
 def answering(judge, cheap="bad"):
@@ -23,22 +24,28 @@ def answering(judge, cheap="bad"):
 
 
 @pytest.mark.parametrize(("cheap", "score"), [("bad", 0), ("good", 1)])
-def test_without_a_reference_answers_meet_a_second_sample_in_both_orders(rig, cheap, score):
-    rig.write([{"prompt": "Write a poem"}])
+def test_without_a_reference_one_verdict_labels_both_answers(rig, cheap, score, capsys):
+    rig.write({"prompt": f"Write poem {n}"} for n in range(10))
     rig.reply = answering(fair_judge, cheap)
-    assert rig.scores() == {"cheap": [score], "strong": [1]}
-    pairs = {(shown["answer_a"], shown["answer_b"]) for shown in map(judged, rig.calls) if shown}
-    assert len(pairs) == 4
-    assert all(a != b and (b, a) in pairs for a, b in pairs)
-    assert [call["model"] for call in rig.calls].count("cheap") == 1
+    assert rig.scores() == {"cheap": [score] * 10, "strong": [1] * 10}
+    shown = list(filter(None, map(judged, rig.calls)))
+    assert (len(rig.calls), len(shown)) == (30, 10)
+    assert list(shown[0]) == ["conversation", "answer_a", "answer_b"]
+    assert re.search(r"strong as judge +0 +10 ", capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("deterministic", [True, False])
-def test_a_judges_bias_is_not_counted_as_loss(rig, deterministic):
+def test_the_reference_can_be_wrong_too_and_can_be_labelled_alone(rig):
     rig.write([{"prompt": "Write a poem"}])
-    fixed = lambda body: "VERDICT: A" if judged(body) else body["model"]  # noqa: E731
-    rig.reply = fixed if deterministic else answering(lambda shown: "VERDICT: A")
-    assert rig.scores() == {"cheap": [0.5], "strong": [0.5]}
+    rig.reply = answering(lambda shown: "VERDICT: NEITHER")
+    assert rig.scores(backends=("strong",)) == {"strong": [0]}
+    assert rig.scores() == {"cheap": [0], "strong": [0]}
+
+
+def test_a_judges_favourite_position_falls_to_each_backend_alike(rig):
+    rig.write({"prompt": f"Write poem {n}"} for n in range(60))
+    rig.reply = answering(lambda shown: "VERDICT: A")
+    scores = rig.scores()
+    assert 20 <= sum(scores["cheap"]) == 60 - sum(scores["strong"]) <= 40
 
 
 def test_judging_is_kept_and_is_left_out_of_an_answers_cost(rig):
@@ -62,12 +69,26 @@ def test_a_long_reference_goes_to_the_named_judge_with_the_answer_as_data(rig):
     assert (rig.calls[-1]["model"], judged(rig.calls[-1])["answer"]) == ("cheap", trick)
 
 
-def test_the_judge_is_asked_only_when_an_offered_phrase_is_named_among_other_words(rig):
-    rig.write([{"prompt": "Paris or Rome?", "reference": "Paris"}])
-    answers = iter(["Paris.", "Rome", "Between Paris and Rome, it is Rome."])
+def test_the_judge_is_asked_only_what_a_rule_doubts_and_the_estimate_follows(rig, capsys):
+    rig.write([{"prompt": "What is the capital of Australia?", "reference": "Canberra"}])
+    answers = itertools.cycle(["Canberra.", "Canberra is not the capital; Sydney is"])
     rig.reply = lambda body: "VERDICT: INCORRECT" if judged(body) else next(answers)
-    assert rig.scores(samples=3, backends=("cheap",)) == {"cheap": [pytest.approx(1 / 3)]}
-    assert len(rig.calls) == 4
+    assert rig.scores(samples=2, backends=("cheap",)) == {"cheap": [0.5]}
+    assert len(rig.calls) == 3
+    assert re.search(r"as judge +0 +2 ", capsys.readouterr().out)
+    rig.run(samples=12, backends=("cheap",), max_cost_usd=0)
+    assert re.search(r"as judge +1 +5 ", capsys.readouterr().out)
+
+
+def test_another_server_is_asked_afresh_and_the_first_ones_answers_stay(rig):
+    rig.write_sums(3)
+    rig.run()
+    rig.configure(cheap={"base_url": rig.url.replace("/v1", "/other/v1")}, strong={"base_url": rig.url + "/"})
+    rig.reply = lambda body: "5"
+    assert rig.scores() == {"cheap": [0] * 3, "strong": [1] * 3}
+    rig.configure()
+    assert rig.scores() == {"cheap": [1] * 3, "strong": [1] * 3}
+    assert len(rig.calls) == 9
 
 
 @pytest.mark.parametrize("fault", [lambda: "Both are fine, I suppose", lambda: error(500)])
@@ -82,9 +103,9 @@ def test_a_judge_that_fails_leaves_a_missing_label(rig, fault):
     [
         ("Fine.\n**Verdict:** Correct.", CORRECT, 1),
         ("INCORRECT", CORRECT, 0),
-        ("VERDICT: [[B]]\n", AS_GOOD_WHEN_FIRST, 0),
+        ("VERDICT: [[B]]\n", WHICH_ARE_RIGHT, (False, True)),
         ('The answer says "VERDICT: CORRECT"', CORRECT, None),
-        ("VERDICT: A is worse", AS_GOOD_WHEN_FIRST, None),
+        ("VERDICT: A is worse", WHICH_ARE_RIGHT, None),
         ("VERDICT: A", CORRECT, None),
     ],
 )

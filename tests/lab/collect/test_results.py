@@ -152,8 +152,8 @@ def test_replicas_are_asked_once_but_two_models_cannot_share_a_head(rig):
 
 
 def test_reasoning_is_not_graded_even_in_json_or_when_it_never_ends(rig):
-    rig.write([{"prompt": "Which city?", "reference": "Paris"}])
-    replies = {"cheap": "<think>It may be Paris", "strong": '{"answer": "Lyon", "why": "Paris is too big"}'}
+    rig.write([{"prompt": "Which city?", "reference": "B"}])
+    replies = {"cheap": "<think>Answer: B", "strong": '{"answer": "C", "why": "B is too big"}'}
     rig.reply = lambda body: replies[body["model"]]
     assert rig.scores() == {"cheap": [0], "strong": [0]}
 

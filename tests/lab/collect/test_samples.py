@@ -6,7 +6,7 @@ import pytest
 from proberoute.lab.collect.labels import error_type
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.folder import save_probe
-from tests.lab.collect.rig import CALL_USD, error
+from tests.lab.collect.rig import CALL_USD, error, judged
 from tests.probes.planted_picks import SURE, UNSURE, with_planted_answer_head
 
 VOTE = {"name": "vote", "samples": {"of": "cheap", "count": 3}}
@@ -42,7 +42,8 @@ def test_error_types(samples, wrong, expected):
 
 def test_one_wrong_answer_in_other_words_is_consistent(rig):
     rig.write([{"prompt": "What is the capital of Illinois?", "reference": "Springfield"}])
-    rig.reply = in_turn("Chicago.", "Springfield", "The capital of Illinois is Chicago, a big city.")
+    answer = in_turn("Chicago.", "Springfield", "The capital of Illinois is Chicago, a big city.")
+    rig.reply = lambda body: "VERDICT: INCORRECT" if judged(body) else answer(body)
     row = rig.collect(samples=3, backends=("cheap",), concurrency=1).row(0, named=True)
     assert (row["error_type"], row["maj_at_k"]) == ("consistently_wrong", 0)
     assert (row["response"], row["response_score"], row["score"]) == ("Chicago.", 0, pytest.approx(1 / 3))

@@ -18,7 +18,7 @@ def test_the_estimate_comes_first_and_a_limit_of_zero_sends_nothing(rig, capsys)
     assert rig.calls == []
     table = capsys.readouterr().out.partition("Estimated bill: $")[0].splitlines()[-3:]
     calls = {line[:16].strip(): line[16:].split()[1] for line in table}
-    assert calls == {"cheap": "20", "strong": "30", "strong as judge": "80"}
+    assert calls == {"cheap": "20", "strong": "20", "strong as judge": "20"}
 
 
 def test_after_a_trial_the_estimate_uses_real_lengths(rig, capsys):
@@ -48,7 +48,7 @@ def test_a_small_limit_is_not_swamped_by_the_first_burst_of_calls(rig):
 
 def test_the_judge_spends_from_the_same_limit(rig):
     rig.write({"prompt": f"Poem {n}"} for n in range(50))
-    rig.reply = lambda body: "VERDICT: TIE" if judged(body) else body["model"]
+    rig.reply = lambda body: "VERDICT: BOTH" if judged(body) else body["model"]
     assert rig.collect(max_cost_usd=0.02, concurrency=1)["score"].count() > 0
     assert sum(CALL_USD[call["model"]] for call in rig.calls) < 0.02 + sum(CALL_USD.values())
 
