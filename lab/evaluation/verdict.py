@@ -11,7 +11,7 @@ from proberoute.lab.evaluation.routers import Rival
 from proberoute.lab.statistics.bootstrap import Figure
 from proberoute.lab.statistics.wording import allowance, negated, percent, points, ranged
 
-Advice = Literal["route", "use_one_model", "not_worth_it", "over_the_limit"]
+Advice = Literal["route", "use_one_model", "try_one_model", "not_worth_it", "over_the_limit"]
 
 _WORTHWHILE = 0.05  # the share of the bill that repays running a router
 _MANY_UNFAMILIAR = 0.1
@@ -41,6 +41,7 @@ def judge(
         each for each in by_saving if each.alone.saving.value >= enough and each.alone.loss.value <= limit
     ]
     single = next((each for each in contenders if each.keeps_limit_alone), None)
+    best_buy = next((each for each in by_saving if _looks_the_best_buy(each.alone, promise, limit)), None)
 
     details = [
         f"Set beforehand to lose at most {allowed} against {reference.name}, routing {in_words(promise)}."
@@ -53,7 +54,7 @@ def judge(
             f"On these prompts {best.name} is {ranged(negated(best.alone.loss), points, ' points')} more "
             "accurate than the reference. If that is the accuracy you want, name it with --reference."
         )
-    if contenders and not single:
+    if contenders and not single and contenders[0] is not best_buy:
         details.append(
             f"One cheaper model may do: {contenders[0].name} alone {in_words(contenders[0].alone)}. "
             "It would take more prompts to show that it keeps the limit."
@@ -75,6 +76,15 @@ def judge(
         details.insert(1, "The promise holds for traffic like the training table. Train again on this one.")
         headline = f"Do not route with this probe: it loses more than the {allowed} allowed."
         return Verdict("over_the_limit", reference.name, headline, details)
+    if best_buy:
+        details.insert(
+            0,
+            f"{best_buy.name} alone {in_words(best_buy.alone)}. It is not clearly less accurate than "
+            f"{reference.name}, but it would take more prompts to show that it keeps the limit.",
+        )
+        saves = f"saves {percent(best_buy.alone.saving.value)}, and routing {percent(promise.saving.value)}"
+        headline = f"One cheaper model alone looks the best buy: {best_buy.name} {saves}."
+        return Verdict("try_one_model", best_buy.name, headline, details)
     if promise.saving.value >= _WORTHWHILE and promise.saving.low > 0:
         change = f"{'loses' if promise.loss.value > 0 else 'gains'} {points(abs(promise.loss.value))} points"
         saves = f"it saves {percent(promise.saving.value)} of the bill and {change} of accuracy"
@@ -87,6 +97,12 @@ def judge(
             f"no saving of {_WORTHWHILE:.0%} or more can be promised within {allowed} of {reference.name}"
         )
     return Verdict("not_worth_it", reference.name, f"Routing is not worth it here: {reason}.", details)
+
+
+def _looks_the_best_buy(alone: Outcome, promise: Outcome, limit: float) -> bool:
+    """It saves clearly more than routing does, for a loss that is near the limit and may be only chance."""
+    saves_more = alone.saving.low > promise.saving.high + _WORTHWHILE
+    return saves_more and alone.loss.low <= 0 and alone.loss.value <= 2 * limit
 
 
 def _comparisons(lineup: Lineup, promise: Outcome, rivals: Mapping[str, Rival]) -> Iterator[str]:

@@ -74,8 +74,8 @@ def test_the_starter_probe_stands_in_for_any_pair_and_promises_nothing(tmp_path)
 def test_one_cheaper_model_is_advised_only_once_the_data_show_it(tmp_path, prompts, is_shown):
     scores = dict.fromkeys(PRICES, np.arange(prompts) % 5 > 0)
     found = Case(tmp_path, neutral_texts(prompts), scores, dict.fromkeys(PRICES, 0.8)).evaluate()
-    assert (found.verdict.advice == "use_one_model" and found.verdict.model == "cheap") == is_shown
-    assert ("One cheaper model may do" in as_verdict(found)) != is_shown
+    assert found.verdict.advice == ("use_one_model" if is_shown else "try_one_model")
+    assert found.verdict.model == "cheap" and ("looks the best buy" in as_verdict(found)) != is_shown
     assert found.apgr_from is None and found.predictors["probe"].apgr is None
 
 
