@@ -213,13 +213,9 @@ class Router:
         cached = np.minimum(inputs, 0 if cached_tokens is None else self.calls * cached_tokens)
         cost = np.empty(output_tokens.shape)
         for column, price in enumerate(self.prices):
-            for start, tier in [(-1, price), *sorted((price.above or {}).items())]:
-                cells = inputs[:, column] > start * self.calls[column], column
-                discount = 0 if tier.cached_input is None else tier.input - tier.cached_input
-                cost[cells] = (
-                    inputs[cells] * tier.input - cached[cells] * discount + output_tokens[cells] * tier.output
-                )
-        return cost / 1e6
+            counts = inputs[:, column], output_tokens[:, column], cached[:, column]
+            cost[:, column] = price.text_usd(*counts, calls=self.calls[column])
+        return cost
 
     def billed_usd(
         self, forecast: Forecast, estimated_input: Floats, inputs: Floats, outputs: Floats

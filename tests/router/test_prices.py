@@ -1,5 +1,7 @@
+import time
 from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 from genai_prices import Usage as CatalogueUsage
 from genai_prices import calc_price
@@ -70,9 +72,8 @@ def test_a_price_that_is_lower_at_night_is_read_at_its_dearest():
 
 
 def test_behind_an_unknown_host_a_model_has_its_makers_price():
-    assert look_up_price("gpt-5", "http://127.0.0.1:4000/v1") == look_up_price(
-        "gpt-5", "https://api.openai.com/v1"
-    )
+    behind, direct = (look_up_price("gpt-5", url) for url in (LOCAL, "https://api.openai.com/v1"))
+    assert behind.model_dump() == direct.model_dump()
 
 
 def test_an_unknown_price_is_an_error():
@@ -87,3 +88,23 @@ def test_a_prices_file_is_read_or_refused_by_name(tmp_path):
     path.write_text('{"a": {"input": -1, "output": 2}}')
     with pytest.raises(ConfigError, match=r"prices.json: a.input"):
         read_prices(path)
+
+
+def test_a_bill_is_at_the_rate_of_its_hour(monkeypatch):
+    url, counts, bills = "https://api.deepseek.com/v1", CatalogueUsage(input_tokens=10**6), set()
+    price = backend_price("deepseek-v4-pro", url, None, {})
+    for hour in range(0, 24, 2):
+        when = datetime(2027, 1, 5, hour, 45, tzinfo=UTC)
+        monkeypatch.setattr(time, "time", when.timestamp)
+        theirs = calc_price(counts, "deepseek-v4-pro", provider_api_url=url, genai_request_timestamp=when)
+        assert Usage(10**6).cost_usd(price) == pytest.approx(float(theirs.total_price))
+        bills.add(theirs.total_price)
+    assert len(bills) > 1
+
+
+def test_forecasts_are_priced_as_bills_are():
+    price = Price(input=1, output=3, cached_input=0.1, request=2, above={50: Price(input=2, output=7)})
+    inputs, outputs = np.array([10.0, 100, 101, 900]), np.array([1.0, 2, 3, 4])
+    bills = [Usage(*pair, 5, calls=2).cost_usd(price) for pair in zip(inputs, outputs, strict=True)]
+    assert price.text_usd(inputs, outputs, 5, calls=2) == pytest.approx(bills)
+    assert bills[1:3] == pytest.approx([0.004 + 101.5e-6, 0.004 + 223e-6])
