@@ -13,6 +13,7 @@ _DECLARED = re.compile(
     r"|(?<=####))(?P<claim>.+)",
     re.IGNORECASE,
 )
+_ANY_DECLARED = re.compile(r"(?i)\banswer(?:\**:| is\b:?)[\s*$(]{0,9}(?:\\boxed\{)?([\w-]{1,40})")
 _BOXED = re.compile(r"(?P<before>.*?)(?:\$+|\\[(\[])?\s*\\boxed\{(?P<claim>.*)\}\s*(?:\$+|\\[)\]])?\.?")
 _LINKED = re.compile(r"(?P<before>.*)\b(?:is|are|was|were|it's) (?P<claim>.+)", re.IGNORECASE)
 _ONLY_A_LABEL = re.compile(r"(?i)(answer\**(?::| is:?)\**)\s*\n\s*")
@@ -39,6 +40,10 @@ def stated_claim(answer: str, question: str = "") -> str | None:
 
     X is all that follows, hedges and second thoughts included, so those never equal a reference.
     """
+    if (
+        len({comparable(each) for each in _ANY_DECLARED.findall(answer)}) > 1
+    ):  # it changed its mind, or lists all
+        return None
     closing, is_whole = closing_sentence(answer)
     if (boxed := _BOXED.fullmatch(closing)) and adds_nothing(boxed["before"], question):
         return boxed["claim"]

@@ -23,7 +23,7 @@ def score(grade):
         ("So there are 42 eggs in 7 boxes.", "42", 1),
         ("6 * 7 = 48. So there are 48 eggs.", "42", 0),
         ("**Answer:**\n\n42", "42", 1),
-        ("The answer is 41. No, wait. The answer is 42.", "42", 1),
+        ("The answer is 41. No, wait. The answer is 42.", "42", JUDGE),
         (r"So it is $\boxed{1{,}250}$.", "1250", 1),
         ("Six sevens.\n#### $42.00", "6 * 7\n#### 42", 1),
         ("It is −15.", "-15", 1),
