@@ -29,6 +29,7 @@ def evaluate(
     from proberoute.lab.tables import read_results
     from proberoute.lab.tables.writing import mode_like
     from proberoute.probes.folder import load_probe
+    from proberoute.probes.names import canonical_name
     from proberoute.probes.shipped import STARTER_PROBE
     from proberoute.router.config import encoder_server
     from proberoute.router.prices import read_prices
@@ -46,7 +47,7 @@ def evaluate(
         read_results(results, names_in(models), responses=bool(loaded.answer_heads)),
         loaded,
         given_prices,
-        reference,
+        reference and canonical_name(reference),
         max_quality_loss,
         serving,
     )

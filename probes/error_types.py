@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from proberoute.probes.heads import Linear, sigmoid
+from proberoute.probes.names import Name
 from proberoute.probes.prediction import Floats, Ints
 
 ERROR_TYPES = ("always_right", "sometimes_wrong", "consistently_wrong", "scattered")
@@ -24,7 +25,7 @@ class Sampling(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    of: str  # in router.yaml, a backend's name; in results and in a probe, its head's
+    of: Name  # in router.yaml, a backend's name; in results and in a probe, its head's
     count: int = Field(ge=2, le=64)
     pick: Pick = "majority"
 

@@ -18,6 +18,7 @@ from proberoute.probes.errors import ProbeError
 from proberoute.probes.familiarity import Familiarity
 from proberoute.probes.hashing import exact_hashes
 from proberoute.probes.heads import Linear, read_outputs
+from proberoute.probes.names import Name
 from proberoute.probes.ngrams import log_length
 from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
 from proberoute.probes.spec import EncoderSpec
@@ -34,7 +35,7 @@ class TypeCard(_Record):
 
 
 class HeadCard(_Record):
-    name: str
+    name: Name
     labels: int
     accuracy: float = Field(ge=0, le=1)
     mean_output_tokens: float = Field(gt=0)

@@ -21,6 +21,7 @@ from pydantic import (
 from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.errors import ConfigError, describe_invalid
+from proberoute.probes.names import Name
 from proberoute.router.known import ApiName, Auth, Feature, Host, known_host
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price, backend_price, look_up_context_window
@@ -55,7 +56,7 @@ class BackendConfig(Section):
     name: str
     base_url: _BaseUrl
     model: str = Field(min_length=1)
-    head: str | None = None  # None: the head with this backend's name
+    head: Name | None = None  # None: the head with this backend's name
     price: Price | None = None
     samples: Sampling | None = None  # None: one call
     timeout_s: PositiveFloat = 900  # the longest silence; some models think for minutes

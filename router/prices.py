@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from proberoute.probes.errors import ConfigError, describe_invalid
+from proberoute.probes.names import Name
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -203,7 +204,7 @@ def look_up_context_window(model: str, base_url: str) -> int | None:
 
 def read_prices(path: Path) -> dict[str, Price]:
     try:
-        return TypeAdapter(dict[str, Price]).validate_json(path.read_text(encoding="utf-8-sig"))
+        return TypeAdapter(dict[Name, Price]).validate_json(path.read_text(encoding="utf-8-sig"))
     except ValidationError as error:
         raise ConfigError(f"{path}: {describe_invalid(error)}") from error
     except (OSError, UnicodeError) as error:

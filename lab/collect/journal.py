@@ -3,7 +3,8 @@
 import hashlib
 import json
 import sqlite3
-from dataclasses import astuple, dataclass, field
+import unicodedata
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from proberoute.backends.embedded import NOMINAL_PRICES
 from proberoute.lab.tables.writing import PRIVATE
 from proberoute.probes.errors import TableError
+from proberoute.probes.names import canonical_name
 from proberoute.router.config import BackendConfig
 
 
@@ -71,6 +73,13 @@ class Journal:
             raise TableError(f"cannot open the kept answers in {path}: {cause}") from error
 
     def get(self, call: Call) -> Answer | None:
+        if (kept := self._get(call)) or (head := call.backend.head or "").isascii():
+            return kept
+        # An earlier version filed a head as it was typed, perhaps with its accents apart.
+        as_typed = call.backend.model_copy(update={"head": unicodedata.normalize("NFD", head)})
+        return self._get(replace(call, backend=as_typed))
+
+    def _get(self, call: Call) -> Answer | None:
         columns = "text, cut_off, input_tokens, output_tokens, cost_usd, logprobs"
         rows = self._run(
             f"SELECT {columns} FROM answers LEFT JOIN first_tokens USING (key) WHERE key = ?", self._key(call)
@@ -106,7 +115,7 @@ class Journal:
     def _key(self, call: Call) -> bytes:
         """Another server's answers are kept apart. A head's first server has the plain keys, and so it also
         has the answers of a journal that recorded no servers."""
-        head = call.backend.head or call.backend.name
+        head = canonical_name(call.backend.head or call.backend.name)
         if head not in self._first_servers:
             self._run("INSERT OR IGNORE INTO first_servers VALUES (?, ?)", head, call.server)
             [(self._first_servers[head],)] = self._run(

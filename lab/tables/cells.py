@@ -38,6 +38,10 @@ class Cells:
         """A column of names or labels, which spreadsheets pad."""
         return self.texts(name).str.strip_chars()
 
+    def names(self, name: str) -> pl.Series:
+        """A column of names, in the form that `canonical_name` gives."""
+        return self.words(name).str.normalize("NFC")
+
     def spellings(self, name: str) -> pl.Series:
         """A column of labels, made equal where they differ only in how they were typed."""
         words = self.words(name)

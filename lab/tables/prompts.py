@@ -77,7 +77,7 @@ def read_prompts(path: Path) -> Prompts:
 def read_prompts_and_responses(path: Path) -> tuple[Prompts, pl.DataFrame]:
     """Also the id, model and response of each row that has all three."""
     cells = with_ids(Cells(read_table(path), path))
-    responses = pl.DataFrame([cells.table["id"], cells.words("model"), cells.texts("response")])
+    responses = pl.DataFrame([cells.table["id"], cells.names("model"), cells.texts("response")])
     return distinct_prompts(cells), responses.drop_nulls()
 
 
@@ -89,6 +89,8 @@ def with_ids(cells: Cells) -> Cells:
         cells.refuse(ids.is_null(), "id", "give every row an id, or remove the column")
         if ids.str.contains(r"^\d+\.0$").all():  # whole numbers that went through a float column
             ids = ids.str.strip_suffix(".0")
+        # As first typed, so that an id comes out as the user's other tables have it.
+        ids = ids.to_frame().select(pl.col("id").first().over(pl.col("id").str.normalize("NFC"))).to_series()
     else:
         same = [_canonical(cells.table[name]) for name in _IDENTITY if name in cells.table]
         first_row = pl.col(ROW).min().over(same) if "model" in cells.table else pl.col(ROW)

@@ -17,6 +17,7 @@ from proberoute.lab.tables.cells import ROW
 from proberoute.lab.tables.prompt_formats import flatten_record
 from proberoute.lab.tables.writing import unescape_formulas
 from proberoute.probes.errors import TableError
+from proberoute.probes.names import canonical_name
 
 HEADER_SEARCH_ROWS = 50
 _CHUNK_ROWS = 5_000  # Python objects take several times the memory of a frame, so few are kept at once
@@ -49,7 +50,7 @@ def read_table(path: Path) -> pl.DataFrame:
 
 
 def _tidy(name: str | None) -> str:
-    return "_".join((name or "").lower().replace("-", " ").split())
+    return "_".join(canonical_name(name or "").lower().replace("-", " ").split())
 
 
 def _is_header(cells: Iterable[str | None]) -> bool:

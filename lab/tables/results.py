@@ -15,6 +15,7 @@ from proberoute.lab.tables.reading import read_table
 from proberoute.lab.tables.sample_columns import error_type_columns, sampled_models
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.errors import TableError
+from proberoute.probes.names import canonical_name
 from proberoute.probes.prediction import Floats
 
 
@@ -58,7 +59,7 @@ def read_results(path: Path, models: Sequence[str] | None = None, *, responses: 
     values = [cells.numbers("score", highest=1), *(cells.numbers(name) for name in AMOUNTS)]
     values += (types := error_type_columns(cells))
     prompt_index = cells.table["id"].cast(pl.Enum(prompts.ids)).to_physical()
-    model_index = cells.words("model").cast(pl.Enum(chosen), strict=False).to_physical()
+    model_index = cells.names("model").cast(pl.Enum(chosen), strict=False).to_physical()
     means = (
         pl.DataFrame([prompt_index, model_index, *values]).drop_nulls("model").group_by("id", "model").mean()
     )
@@ -90,14 +91,15 @@ def _with_responses(results: Results, cells: Cells, indexes: list[pl.Series]) ->
 
 
 def _choose_models(cells: Cells, wanted: Sequence[str] | None) -> tuple[str, ...]:
-    names = cells.words("model")
+    names = cells.names("model")
     cells.refuse(names.is_null(), "model", "name the model on every row")
     respelled = names.is_first_distinct() & ~cells.spellings("model").is_first_distinct()
     if respelled.any():  # it must match a backend's name exactly, so neither spelling is chosen
         alike = cells.spellings("model") == cells.spellings("model").filter(respelled)[0]
         earlier = f'row {cells.table[ROW].filter(alike)[0]} has "{names.filter(alike)[0]}"'
         cells.refuse(respelled, "model", f"{earlier}, so copy one spelling over the other")
+    wanted = [canonical_name(name) for name in wanted or ()]
     found = names.unique(maintain_order=True).to_list()
-    if unknown := [name for name in wanted or () if name not in found]:
+    if unknown := [name for name in wanted if name not in found]:
         raise TableError(f"{cells.path} has no results for {', '.join(unknown)}; it has {', '.join(found)}")
     return tuple(dict.fromkeys(wanted or found))

@@ -20,7 +20,7 @@ def error_type_columns(cells: Cells) -> list[pl.Series]:
 
 def sampled_models(cells: Cells) -> dict[str, Sampling]:
     """The models that are several samples of another."""
-    columns = pl.DataFrame([cells.words(name) for name in ("model", *SAMPLING_COLUMNS)])
+    columns = pl.DataFrame([cells.names(name) for name in ("model", *SAMPLING_COLUMNS)])
     columns = columns.with_columns(_as_name(cells.spellings("samples_pick")), cells.table[ROW])
     distinct = columns.drop_nulls("samples_of").unique(
         ["model", *SAMPLING_COLUMNS], keep="first", maintain_order=True

@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 
 from proberoute.lab.tables import read_prompts, read_results, write_table
 from proberoute.probes.errors import TableError
+from proberoute.probes.probe import HeadCard
+from proberoute.router.config import BackendConfig
+from proberoute.router.prices import read_prices
 
 CLEAN = """\
 id,prompt,model,score,output_tokens
@@ -105,7 +108,6 @@ def test_a_workbook_may_have_a_cover_a_title_and_mixed_cells(tmp_path):
             ("t.csv", CLEAN.replace("Où?,cheap", f"Où?,{typed}"), 'row 4: .*row 2 has "cheap"')
             for typed in ("Cheap", "cheap.", "ｃｈｅａｐ")
         ),
-        ("t.csv", "prompt,model,score\na,café,1\nb,cafe\u0301,1", "row 3: .*row 2 has"),
         ("t.csv", CLEAN.replace("Où?", ""), "row 4: prompt is empty"),
         ("t.csv", CLEAN.replace("Où?", "Où, là?"), "row 4: 6 cells under a header of 5"),
         ("t.csv", CLEAN.replace("Où?,cheap", '"Où?,cheap'), "row 4: a quoted cell"),
@@ -229,3 +231,22 @@ def test_a_failed_write_cuts_no_text_and_leaves_the_old_table(tmp_path):
         write_table(pl.DataFrame({"prompt": ["x" * 40_000]}), path)
     assert read_prompts(path).texts == ["old"]
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_name_is_one_name_however_its_accents_are_stored(tmp_path):
+    composed, apart = "modèle", "mode\u0300le"
+    table, prices = tmp_path / "results.csv", tmp_path / "prices.json"
+    rows = [(apart, "a", composed, 1), (composed, "a", "other", 0), ("2", "b", apart, 0)]
+    lines = [f"{id_},{prompt},{model},{score},{model},x" for id_, prompt, model, score in rows]
+    table.write_text("\n".join([f"id,prompt,model,score,task,{apart}", *lines]), encoding="utf-8")
+    results = read_results(table)
+    assert (results.models, results.prompts.ids) == ((composed, "other"), [apart, "2"])
+    assert results.prompts.tasks == [composed] * 2 and composed in results.prompts.columns
+    assert read_results(table, [apart]).score.tolist() == [[1], [0]]
+
+    prices.write_text(json.dumps({apart: {"input": 1, "output": 1}}))
+    backend = BackendConfig(name="a", base_url="http://127.0.0.1", model="m", head=apart)
+    head = HeadCard(
+        name=apart, labels=1, accuracy=1, mean_output_tokens=1, max_output_tokens=1, measured_lengths=True
+    )
+    assert [*read_prices(prices), backend.head, head.name] == [composed] * 3
