@@ -8,6 +8,7 @@ asks for none. Each prompt is judged by heads that saw no wording of its fact or
 
 import sys
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +61,13 @@ def collect(name, config, folder):
     return Job(prompts, config, options)
 
 
+@cache
+def quiz_rows():
+    return {row["prompt"]: row for row in generate_prompts(max(PROMPTS.values())).iter_rows(named=True)}
+
+
 def grade(item, text):
-    return float(quiz.grade(text, {"prompt": item.question, "reference": item.reference}))
+    return float(quiz.grade(text, quiz_rows()[item.question]))
 
 
 def greedy_answers(job, greedy):

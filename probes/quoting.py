@@ -199,6 +199,8 @@ def _is_a_task(text: str) -> bool:
     """Whether a block opens or closes as a task. An agent's notes may quote one, but only in between."""
     opening, ending = text[:_EDGE_CHARS].lstrip().partition("\n")[0], text[-1000:].rstrip()
     last_line = ending.rpartition("\n")[2]
+    if last_line.startswith(("- ", "* ")):  # a list of skills or things to do
+        last_line = ""
     return bool(
         is_question(ending) or _OPTIONS.search(ending) or _SETS_A_TASK.search(f"\n{opening}\n{last_line}\n")
     )

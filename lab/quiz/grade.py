@@ -11,10 +11,10 @@ GRADER = f"{__file__}:grade"
 
 
 def grade(answer: str, row: dict[str, Any]) -> bool:
-    if (wanted := reference_number(row["reference"])) is None:
+    if row["grader"] != "number":
         return mentions(answer, row["reference"])
     found = final_number(answer, row["prompt"])
-    return found is not None and found[0] == wanted
+    return found is not None and found[0] == reference_number(row["reference"])
 
 
 def mentions(text: str, reference: str) -> bool:

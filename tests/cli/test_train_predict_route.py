@@ -52,6 +52,20 @@ def test_route_explains_a_decision_with_the_config_that_train_printed(trained):
     assert "Backend: reference (routed" in hard.stdout
 
 
+def test_quoted_text_does_not_choose_the_backend(trained):
+    def backend(text):
+        return proberoute("route", text, "--config", "router.yaml", folder=trained[0]).stdout.split()[1]
+
+    documents = "The council met again in spring, and nothing came of it.\n" * 5
+    assert (
+        backend(f"{HARD[0]}\n<documents>{documents}<user_query>{EASY[0]}</user_query></documents>")
+        == "reference"
+    )
+    assert backend(f"{HARD[0]} <user_query>{EASY[0]}</user_query>") == "reference"
+    assert backend(f"[x] Result: {EASY[0]}<user_query></user_query>") == "small"
+    assert backend(f"Context:\n{documents}\nQuestion: {EASY[0]}") == "small"
+
+
 def test_route_needs_no_config_and_reads_standard_input_that_is_not_utf_8():
     command = [sys.executable, "-m", "proberoute", "route", "-"]
     strict = os.environ | {"PYTHONIOENCODING": "utf-8:strict"}  # as in most locales

@@ -53,7 +53,9 @@ class Models(MockBackend):
         asked = body["messages"][-1]["content"]
         if '"answer_a"' in asked:
             first, second = (json.loads(asked)[f"answer_{side}"] for side in "ab")
-            return "VERDICT: " + ("TIE" if first == second else "A" if first == RIGHT else "B")
+            return "VERDICT: " + {(True, True): "BOTH", (True, False): "A", (False, True): "B"}.get(
+                (first == RIGHT, second == RIGHT), "NEITHER"
+            )
         if re.search("Yes or No", str(body["messages"]), re.IGNORECASE):
             return "Yes" if len(asked) % 2 else "No"
         return WRONG if "Prove" in asked and body["model"] != "gpt-5.5" else RIGHT

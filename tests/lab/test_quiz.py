@@ -5,7 +5,7 @@ import polars as pl
 
 from proberoute.lab.quiz.facts import all_facts
 from proberoute.lab.quiz.generate import generate_prompts
-from proberoute.lab.quiz.grade import mentions
+from proberoute.lab.quiz.grade import grade, mentions
 
 QUIZ = generate_prompts(2000)
 
@@ -37,3 +37,8 @@ def test_plain_sums_have_the_right_reference():
             assert operations[sum_[2]](int(sum_[1]), int(sum_[3])) == int(reference)
             checked += 1
     assert checked > 100
+
+
+def test_the_quizs_own_grader_passes_each_reference_and_fails_a_shrug():
+    for row in generate_prompts(100).iter_rows(named=True):
+        assert grade(f"It is {row['reference'].split('|')[0]}.", row) and not grade("Hmm.", row), row

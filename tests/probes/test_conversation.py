@@ -248,7 +248,7 @@ def test_a_result_is_passed_over_only_after_its_tool_was_called():
 
 @pytest.mark.parametrize("words", [TASK, "What does this repo do?", "hi"])
 def test_real_agents_are_scored_by_what_the_person_wrote(words):
-    notes = "As you answer, use this:\n# CLAUDE.md\nWrite a test first. Is it fast?\n```make```\nThat is all."
+    notes = "Use this:\n# CLAUDE.md\nWrite a test. Is it fast?\n```make```\n- ui: For pages. Design a layout."
     reminder = {"type": "text", "text": f"<system-reminder>\n{notes}\n</system-reminder>\n"}
     claude_code = [user([reminder, reminder, {"type": "text", "text": words}, reminder])]
     codex = [
