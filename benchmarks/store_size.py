@@ -33,6 +33,7 @@ def record(age_days: float = 0) -> dict[str, Any]:
     return (
         {"id": new_request_id(""), "completion_id": f"chatcmpl-{os.urandom(14).hex()}", "status": 200}
         | {"time": time.time() - age_days * DAY_S, "client": random.choice(CLIENTS), "candidates": candidates}
+        | {"expires": time.time() + (90 - age_days) * DAY_S}
         | {"endpoint": "chat", "probe": "0123456789ab", "reference": "strong", "input_tokens": 900}
         | {"backend": "cheap", "decided_backend": "cheap", "reason": "routed", "decided_reason": "routed"}
         | dict.fromkeys(
@@ -68,7 +69,7 @@ def measure(database: Database, most_rows: int) -> None:
             least_ms(lambda picks=picks: do(find_records, *next(picks)[:2])),
             least_ms(lambda picks=picks: do(add_score, *next(picks)[::2], 1.0)),
             least_ms(lambda: do(Spend().read_others)),
-            least_ms(lambda: retention.sweep(90, 30), 3),
+            least_ms(lambda: retention.sweep(), 3),
         ]
         query = text("SELECT pg_total_relation_size('requests')")
         size = database.file.stat().st_size if database.file else do(lambda db, query=query: db.scalar(query))

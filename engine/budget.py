@@ -47,6 +47,7 @@ class Budget:
     def __init__(self, caps: CapsConfig, key_digests: Iterable[str], store: Store) -> None:
         self.limits = limits_of(caps, key_digests)
         self._store, self._leases = store, store.leases
+        self._summed_at, self._spent = -1, dict[Limit, float]()
         self._total = [limit for limit in self.limits if limit.client is None]
         self._of: dict[str, list[Limit]] = {}
         for limit in self.limits:
@@ -56,7 +57,10 @@ class Budget:
             self._leases.follow(self.limits)
 
     def spent_usd(self, limit: Limit) -> float:
-        return self._leases.spent_usd([limit] if limit.client is not None else self.limits)[limit]
+        """What counts against it: the booked cost, unseen usage, and what dead processes had leased."""
+        if self._summed_at != (changes := self._store.spend.changes):
+            self._summed_at, self._spent = changes, self._leases.spent_usd(self.limits)
+        return self._spent[limit]
 
     def is_capped(self, client: str) -> bool:
         return bool(self._total) or client_id(client) in self._of
@@ -128,7 +132,8 @@ class Budget:
             if left_s <= 0:
                 break
             with suppress(TimeoutError):
-                await asyncio.wait_for(judged.wait(), left_s)
+                async with asyncio.timeout(left_s):
+                    await judged.wait()
         if hold.verdict == "admitted":
             return
         if hold.verdict == "used_up" and hold.obstacle:

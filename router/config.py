@@ -243,7 +243,9 @@ def load_config(path: Path) -> RouterConfig:
         raise ConfigError(f"{path} holds no settings; it needs at least a `backends:` list")
     config = parse_config(settings, str(path))
     probe = config.probe and path.parent / config.probe.expanduser()
-    return config.model_copy(update={"probe": probe, "store": config.store.of_file(path)})
+    backends = [(backend.base_url, backend.model) for backend in config.backends]
+    store = config.store.of_file(path, backends, settings if config.caps != CapsConfig() else None)
+    return config.model_copy(update={"probe": probe, "store": store})
 
 
 def parse_config(settings: dict[str, Any], source: str) -> RouterConfig:

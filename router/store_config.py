@@ -1,8 +1,8 @@
 """The `store`, `capture` and `caps` sections of router.yaml."""
 
-import hashlib
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +10,7 @@ from platformdirs import user_data_path
 from pydantic import Field, NonNegativeFloat, SecretStr, field_validator, model_validator
 
 from proberoute.probes.errors import ConfigError
+from proberoute.router.default_store import ConfigIdentity, digest
 from proberoute.router.section import Section
 
 DATA_VARIABLE = "PROBEROUTE_DATA"
@@ -24,6 +25,7 @@ class StoreConfig(Section):
     keep_days: float = Field(default=90, gt=0, le=36_500)
     _folder: Path = Path()
     _default_name: str = "embedded"
+    _identity: ConfigIdentity | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -38,31 +40,44 @@ class StoreConfig(Section):
             raise ValueError(_URL_HINT)
         return self
 
-    def of_file(self, config: Path) -> Self:
-        placed = self._named(config.stem, os.path.normpath(config.absolute()))
+    def of_file(self, config: Path, backends: Iterable[tuple[str, str]], capped_settings: object) -> Self:
+        """`backends` are URLs and models. `capped_settings` are all that the file holds, if it sets caps."""
+        placed, keys = self.model_copy(), os.environ.get("PROBEROUTE_API_KEYS", "")
         placed._folder = config.absolute().parent
+        placed._identity = ConfigIdentity(
+            os.path.normpath(config.absolute()),
+            frozenset(digest(*backend) for backend in backends),
+            digest(repr(capped_settings), keys) if capped_settings else None,
+        )
         return placed
 
     def of_models(self, cheap: str, strong: str, base_url: str | None) -> Self:
-        return self._named("pair", f"{cheap} {strong} {base_url}")
+        named = self.model_copy()
+        named._default_name = f"pair-{digest(cheap, strong, str(base_url))}"
+        return named
+
+    def note_use_of(self, file: Path) -> None:
+        """A gateway calls this, so that its default store is found again when its config has moved."""
+        if self._identity and not self._given_url():
+            self._identity.leave_note(file)
 
     def resolved_url(self) -> str:
         """It may hold a password."""
-        url = self.url.get_secret_value() if self.url else os.environ.get(STORE_VARIABLE, "").strip()
-        if not url:
+        if not (url := self._given_url()):
             # Not beside the config, whose folder may be read-only or under version control.
-            folder = Path(os.environ.get(DATA_VARIABLE) or user_data_path("proberoute"))
-            return f"{SQLITE}{folder.absolute() / self._default_name}.db"
+            folder = Path(os.environ.get(DATA_VARIABLE) or user_data_path("proberoute")).absolute()
+            file = (
+                self._identity.find_store(folder) if self._identity else folder / f"{self._default_name}.db"
+            )
+            return f"{SQLITE}{file}"
         if not _STORE_URL.fullmatch(url):
             raise ConfigError(f"{STORE_VARIABLE}: {_URL_HINT}")
         if url.startswith(SQLITE):
             return f"{SQLITE}{self._folder / Path(url.removeprefix(SQLITE)).expanduser()}"
         return url
 
-    def _named(self, name: str, identity: str) -> Self:
-        named = self.model_copy()
-        named._default_name = f"{name}-{hashlib.sha256(os.fsencode(identity)).hexdigest()[:12]}"
-        return named
+    def _given_url(self) -> str:
+        return self.url.get_secret_value() if self.url else os.environ.get(STORE_VARIABLE, "").strip()
 
 
 class CaptureConfig(Section):

@@ -5,6 +5,7 @@ from collections import deque
 from itertools import islice
 
 _BATCH_ROWS = 2000
+_OVERHEAD_BYTES = 56  # Python's own, for each row
 MAX_ROW_BYTES = _BATCH_BYTES = 4 * 2**20
 
 
@@ -20,9 +21,9 @@ class Backlog:
     def add(self, row: bytes) -> bool:
         """False if there is no room for it."""
         with self._lock:
-            if fits := len(row) <= min(self._room, MAX_ROW_BYTES):
-                self._rows.append(row)
-                self._room -= len(row)
+            if fits := len(row) <= min(self._room - _OVERHEAD_BYTES, MAX_ROW_BYTES):
+                self._rows.append(bytes(memoryview(row)))  # a copy, without the spare room that orjson leaves
+                self._room -= len(row) + _OVERHEAD_BYTES
         return fits
 
     def first_batch(self) -> list[bytes]:
@@ -37,4 +38,4 @@ class Backlog:
 
     def remove(self, batch: list[bytes]) -> None:
         with self._lock:
-            self._room += sum(len(self._rows.popleft()) for _ in batch)
+            self._room += sum(len(self._rows.popleft()) + _OVERHEAD_BYTES for _ in batch)

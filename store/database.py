@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from pydantic import SecretStr
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, SQLAlchemyError
 
@@ -12,7 +13,7 @@ from proberoute.probes.errors import ProberouteError
 from proberoute.router.store_config import SQLITE, StoreConfig
 from proberoute.store.clock import DAY_S, SteadyClock
 from proberoute.store.schema import REVISION
-from proberoute.store.sqlite import sqlite_engine
+from proberoute.store.sqlite import SqliteFile
 
 TIMEOUT_S = 3  # to connect, and to get a lock
 _MIGRATION_LOCK, _LEASE_LOCK = 0x70726F6265, 0x70726F6266  # any numbers that all replicas agree on
@@ -32,10 +33,13 @@ class Database:
     def __init__(self, config: StoreConfig, patience_s: float | None = None) -> None:
         """Connects to nothing yet. Without `patience_s`, a statement may take as long as it needs."""
         self.config, url = config, config.resolved_url()  # a reload may replace the config, but not the URL
+        self._url = SecretStr(url)
         self.clock = SteadyClock()
         self.file = Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
-        if self.file:
-            self._engine, self.name = sqlite_engine(self.file, TIMEOUT_S), str(self.file)
+        self._sqlite = SqliteFile(self.file, TIMEOUT_S) if self.file else None
+        self.replacements = 0  # how often another file has taken the store's place
+        if self._sqlite:
+            self._engine, self.name = self._sqlite.engine, str(self.file)
         else:
             from proberoute.store import postgres  # its driver is slow to import
 
@@ -47,11 +51,14 @@ class Database:
     def transaction(self) -> Iterator[Connection]:
         """Commits at its end. The first one creates or migrates the tables."""
         try:
+            replacements = self._follow_file()
             if not self._is_migrated:
                 self._migrate()
             with self._engine.begin() as connection:
                 connection.info["expires"] = self.clock.latest() + self.config.keep_days * DAY_S
                 yield connection
+            if self._follow_file() != replacements:
+                raise OSError("its file was deleted or replaced")
         except (SQLAlchemyError, OSError) as error:
             # SQLAlchemy's own message, and the driver's after its first line, quote the rows.
             cause = error.orig if isinstance(error, DBAPIError) else error
@@ -69,13 +76,20 @@ class Database:
         )
 
     def close(self) -> None:
+        if self._sqlite:
+            self._sqlite.forget()
         self._engine.dispose()
+
+    def _follow_file(self) -> int:
+        if (replacements := self._sqlite.follow() if self._sqlite else 0) != self.replacements:
+            self._is_migrated, self.replacements = False, replacements
+        return replacements
 
     def _migrate(self) -> None:
         with self._engine.begin() as connection:
             revision = _revision(connection)
         if revision != REVISION:
-            with _migrating, closing(Database(self.config)) as patient:
+            with _migrating, closing(Database(StoreConfig(url=self._url))) as patient:
                 patient._upgrade()
         self._is_migrated = True
 

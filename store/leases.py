@@ -79,7 +79,7 @@ class Leases:
         self._elsewhere: dict[Scope, float] = {}  # the leases of other processes
         self._lost: dict[tuple[str, Scope], float] = {}  # those of dead ones, by day and by month
         self._saved: dict[Scope, float] = {}
-        self._saved_at = 0.0
+        self._saved_at, self._replacements = 0.0, 0
 
     @property
     def is_waited_for(self) -> bool:
@@ -143,8 +143,12 @@ class Leases:
         verdicts: dict[Hold, Verdict] = {}
         try:
             with database.transaction() as connection:
-                if self.limits or self._waiting:
+                if database.replacements != self._replacements:
+                    self._replacements, self._saved = database.replacements, {}
+                    self._spend.expect_another_store()
+                if self.limits or self._waiting or self._replacements:
                     database.take_turn(connection)
+                    self._spend.repay(connection)
                     self._read(connection)
                 with self._spend.lock:
                     today, limits, totals = utc_day(), self.limits, self._spend.unsaved()
@@ -167,7 +171,6 @@ class Leases:
             self._tell(verdicts)
 
     def _read(self, connection: Connection) -> None:
-        self._spend.read_others(connection)
         elsewhere: defaultdict[Scope, float] = defaultdict(float)
         lost: defaultdict[tuple[str, Scope], float] = defaultdict(float)
         for name, usd, renewed in connection.execute(_OF_OTHERS, {"writer": self._spend.writer}):
@@ -178,6 +181,7 @@ class Leases:
                 lost[utc_day(renewed), scope] += usd
                 lost[utc_day(renewed)[:7], scope] += usd
         self._elsewhere, self._lost = elsewhere, lost
+        self._spend.read_others(connection)
 
     def _room(self, limit: Limit, spent: dict[Limit, float]) -> tuple[float, float, float]:
         """What is left of a cap, what would be if dead processes met their worst case, and what is held."""

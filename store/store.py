@@ -67,7 +67,7 @@ class Store:
             pause_s = min(2 * pause_s, 0.2)
 
     def add_pin(self, key: str, origin: str) -> None:
-        self.writer.add(pins, {"key": key, "origin": origin, "time": time.time()})
+        self.writer.add(pins, {"key": key, "origin": origin, "time": self.database.clock.latest()})
         self.writer.hurry()  # the conversation's next turn may be on its way to another replica
 
     async def find_pins(self, keys: Sequence[str], patience_s: float) -> dict[str, str]:

@@ -1,15 +1,17 @@
 """One thread does the writing, in batches. Requests only add to its backlogs, so they never wait for it."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 import orjson
 from sqlalchemy import Connection, Table
 
 from proberoute.router.config import RouterConfig
+from proberoute.router.store_config import StoreConfig
 from proberoute.store import batches
 from proberoute.store.backlog import MAX_ROW_BYTES, Backlog
 from proberoute.store.database import TIMEOUT_S, Database, RejectedRowsError, StoreError
@@ -26,7 +28,7 @@ _SHORTEST_PAUSE_S = 0.01
 _ROOM_POLL_S = 0.05  # while a request waits for another process to free some of a cap
 LAST_WRITE_S = 10  # how long a shutdown waits for the store
 _SWEEP_S = 60
-_BACKLOG_BYTES = {requests: 64 * 2**20, captures: 64 * 2**20, pins: 16 * 2**20}
+_BACKLOG_BYTES = {requests: 50 * 10**6, captures: 20 * 10**6, pins: 30 * 10**6}
 
 
 class Listener(Protocol):
@@ -46,10 +48,13 @@ class Writer:
         self.problem: str | None = None
         self._database, self._listener, self._retention = database, listener, Retention(database)
         self._backlogs = {table: Backlog(size) for table, size in _BACKLOG_BYTES.items()}
-        self._swept_at, self._finished_at = 0.0, time.monotonic()
+        self._swept_at = self._finished_at = time.monotonic()  # no sweep at once: the clock may be wrong
+        self._first_capture_days = config.capture.keep_days
+        self._noted: StoreConfig | None = None
         self._wanted, self._closing = threading.Event(), threading.Event()
         with self._noting_problems():
             self.read_spend()
+            self._follow_config()
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
         self._thread.start()
 
@@ -64,6 +69,9 @@ class Writer:
 
     def add(self, table: Table, row: dict[str, Any]) -> None:
         """A row over MAX_ROW_BYTES, which only a capture can be, is left out by design."""
+        if table is captures:
+            days = min(self.config.capture.keep_days, self.config.store.keep_days)
+            row = row | {"expires": self._database.clock.latest() + days * DAY_S}
         spelled = orjson.dumps(row, option=orjson.OPT_SERIALIZE_NUMPY)
         if len(spelled) <= MAX_ROW_BYTES and not self._backlogs[table].add(spelled):
             self._listener.dropped(table.name, 1)
@@ -111,12 +119,19 @@ class Writer:
         """Returns whether rows were left behind."""
         batch = {table: backlog.first_batch() for table, backlog in self._backlogs.items()}
         is_behind = any(len(self._backlogs[table]) > len(rows) for table, rows in batch.items())
-        self._database.config = self.config.store
+        self._follow_config()
         self.leases.renew(self._database)  # first, so that a record is never stored without its spend
         self._commit(batch)
         for table, rows in batch.items():
             self._backlogs[table].remove(rows)
         return is_behind
+
+    def _follow_config(self) -> None:
+        store = self._database.config = self.config.store
+        if store is not self._noted and self._database.file:
+            with suppress(OSError):  # then the store fails too, and says why
+                store.note_use_of(self._database.file)
+                self._noted = store
 
     def _commit(self, batch: Batch) -> None:
         """Safe to repeat. A row that the database refuses is found by halving, and lost alone."""
@@ -138,10 +153,14 @@ class Writer:
 
     def _sweep(self) -> None:
         days = self.config.store.keep_days, self.config.capture.keep_days
-        now = time.time()
+        now = time.monotonic()
         if now - self._swept_at < min(_SWEEP_S, min(days) * DAY_S):
             return
-        if self._retention.sweep(*days):
+        # Whoever lowers `capture.keep_days` on a running gateway wants users' text gone, the older too.
+        is_lowered = (
+            "keep_days" in self.config.capture.model_fields_set and days[1] < self._first_capture_days
+        )
+        if self._retention.sweep(days[1] if is_lowered else math.inf):
             self.hurry()
         else:
             self._swept_at = now

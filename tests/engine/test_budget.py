@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shutil
 import sqlite3
 import time
 from contextlib import AsyncExitStack, closing
@@ -201,3 +202,26 @@ def test_real_usage_replaces_a_guess_once_whoever_sees_it(start, store_url):
         record = connection.execute(requests.select()).one()
     assert (record.cost_usd, record.output_tokens, record.unseen_usd) == (0.6, 900, None)
     assert record.reference_cost_usd == pytest.approx(1.2)
+
+
+@pytest.mark.parametrize("loss", ["folder", "file", "replaced"])
+def test_a_store_that_is_deleted_or_replaced_gets_the_spend_and_what_is_written_next(start, tmp_path, loss):
+    file, spare = tmp_path / "data" / "store.db", tmp_path / "spare.db"
+    start(f"sqlite:///{spare}")._store.close()
+    earlier, *running = [start(f"sqlite:///{file}", total={"day_usd": 1}) for _ in range(3)]
+    together(*(ask(each, 0.2, 0.2) for each in (earlier, *running)))
+    earlier._store.close()
+    until(lambda: all(each.spent_usd(each.limits[0]) > 0.59 for each in running))
+    {
+        "folder": lambda: shutil.rmtree(file.parent),
+        "file": file.unlink,
+        "replaced": lambda: spare.replace(file),
+    }[loss]()
+    for each in running:
+        until(lambda each=each: each._leases._replacements and each._store.writer.is_up)
+        each._store.add_pin(str(id(each)), "a")
+    for each in running:
+        each._store.close()
+    restarted = start(f"sqlite:///{file}", total={"day_usd": 1})
+    assert restarted.spent_usd(restarted.limits[0]) == pytest.approx(0.6)
+    assert len(asyncio.run(restarted._store.find_pins([str(id(each)) for each in running], 0))) == 2

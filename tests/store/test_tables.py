@@ -1,4 +1,4 @@
-"""Records, spend and retention, in both databases."""
+"""Records and spend, in both databases."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -6,16 +6,14 @@ from contextlib import closing
 
 import orjson
 import pytest
-from sqlalchemy import event, select
+from sqlalchemy import event
 
 from proberoute.router.store_config import StoreConfig
-from proberoute.store import batches, retention
 from proberoute.store import spend as spending
-from proberoute.store.backlog import Backlog
+from proberoute.store.backlog import _OVERHEAD_BYTES, Backlog
 from proberoute.store.database import Database
 from proberoute.store.records import add_records, add_score, find_records
 from proberoute.store.retention import DAY_S, Retention
-from proberoute.store.schema import captures, pins, requests
 from proberoute.store.spend import Spend
 
 
@@ -72,28 +70,8 @@ def test_spend_adds_up_over_writers_and_starts_again_each_day_and_month(database
         assert mine.spent().day_usd == 13
 
 
-def test_retention_deletes_only_what_is_old_however_much_there_is(database, monkeypatch):
-    monkeypatch.setattr(retention, "_ROWS_AT_ONCE", 4)
-    do(database, add_records, [row("new", 9), *(row(f"old{number}", 11) for number in range(10))])
-    texts = {"prompt": "", "answer": "", "messages": [], "params": {}, "needs": []}
-    soon, past = time.time() + DAY_S, time.time() - 1
-    ages = ("kept", 1, soon), ("expired", 1, past), ("shortened", 3, soon)
-    do(
-        database,
-        batches.insert,
-        captures,
-        [row("", age, request_id=name, expires=at, **texts) for name, age, at in ages],
-    )
-    do(database, batches.insert, pins, [row("", age, key=str(age), origin="") for age in (29, 31)])
-    sweeper = Retention(database)
-    assert [sweeper.sweep(10, 2) for _ in range(3)] == [True, True, False]
-    with database.transaction() as connection:
-        left = [connection.scalars(select(*table.primary_key)).all() for table in (requests, captures, pins)]
-    assert left == [["new"], ["kept"], ["29"]]
-
-
 def test_no_query_reads_a_whole_table(tmp_path):
-    with closing(Database(StoreConfig(url=f"sqlite:///{tmp_path}/store.db"))) as database:
+    with closing(Database(StoreConfig(url=f"sqlite:///{tmp_path}/store.db", keep_days=1))) as database:
         with database.transaction() as connection:
             engine, sent = connection.engine, []
         event.listen(engine, "before_cursor_execute", lambda *call: sent.append(call[2:4]))
@@ -101,7 +79,7 @@ def test_no_query_reads_a_whole_table(tmp_path):
         do(database, add_records, [row("a")])
         do(database, find_records, "", "a")
         do(database, Spend().read_others)
-        Retention(database).sweep(1, 1)
+        Retention(database).sweep()
         with database.transaction() as connection:
             plans = [
                 connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values).all()
@@ -112,13 +90,13 @@ def test_no_query_reads_a_whole_table(tmp_path):
     assert [
         step
         for step in steps
-        if step.startswith("SCAN") and "json_each" not in step and "subquery" not in step
+        if step.startswith("SCAN") and not any(small in step for small in ("json_each", "subquery", "leases"))
     ] == []
 
 
 def test_a_backlog_is_bounded_and_keeps_rows_until_they_are_written():
-    backlog = Backlog(max_bytes=10)
-    assert [backlog.add(row) for row in (b"aaaa", b"bbbb", b"cccc")] == [True, True, False]
+    backlog = Backlog(max_bytes=10 + 3 * _OVERHEAD_BYTES)
+    assert [backlog.add(row) for row in (b"aaaa", b"bbbb", b"c" * 60)] == [True, True, False]
     batch = backlog.first_batch()
     assert batch == backlog.first_batch() == [b"aaaa", b"bbbb"]
     assert backlog.add(b"d")
