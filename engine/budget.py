@@ -120,7 +120,7 @@ class Budget:
             for record in await self._store.wait_for(search, 4 * FLUSH_S):
                 if record["unseen_usd"] is not None:
                     change_usd = await self._store.write(partial(correct_record, record=record, real=real))
-                    self._store.writer.hurry()
+                    self._leases.doubt()
                     break
         return change_usd
 

@@ -189,10 +189,11 @@ def list_price(model: str, base_url: str | None) -> Price | None:
     # Routing reads a price once and keeps it, so one that is lower at night is read at its dearest hour.
     hours = [datetime.now(UTC).replace(hour=hour) for hour in range(24)]
     when = max(hours, key=lambda hour: _input_rate(entry.get_prices(hour)))
-    if entry.get_prices(when).input_mtok is None:
+    listed = entry.get_prices(when)
+    if listed.input_mtok is None and not (listed.audio_hours or listed.input_mchars):
         return None
     tiers = _service_tiers(entry, when) or _service_tiers(_catalogue_entry(model, None), when)
-    price = _text_price(entry.get_prices(when)).model_copy(update={"service_tiers": tiers})
+    price = _text_price(listed).model_copy(update={"service_tiers": tiers})
     price._listing = Listing(model, base_url, copied=(price.input, price.output))
     return price
 

@@ -92,9 +92,13 @@ class Leases:
     def follow(self, limits: Sequence[Limit]) -> None:
         with self._spend.lock:
             if limits != self.limits:
-                self._day = ""
-                self._hurry()
+                self.doubt()
             self.limits = limits
+
+    def doubt(self) -> None:
+        """The spend has changed in the store, so the next request must ask there."""
+        self._day = ""
+        self._hurry()
 
     def take(self, hold: Hold) -> bool:
         """Hold it within the leases, or queue it for `renew` to give a verdict. Always `release` it."""

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections import Counter, defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
@@ -44,7 +45,12 @@ _NOTHING = Amount()
 
 
 def utc_day(at: float | None = None) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(time.time() if at is None else at))
+    return _day_name((time.time() if at is None else at) // DAY_S)
+
+
+@lru_cache(maxsize=8)
+def _day_name(number: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(number * DAY_S))
 
 
 class Spend:

@@ -173,3 +173,10 @@ DETAILS = st.dictionaries(st.sampled_from(["audio_tokens", "image_tokens", "cach
 def test_counts_that_contradict_each_other_still_give_a_sane_bill(prompt, answer):
     usage = openai_usage(THOUSANDS | {"prompt_tokens_details": prompt, "completion_tokens_details": answer})
     assert 0 < usage.cost_usd(look_up_price("gpt-realtime")) <= 1000 * (32 + 64) / 1e6 + 1e-9
+
+
+def test_speech_is_billed_by_the_second_or_the_character():
+    assert openai_usage({"type": "duration", "seconds": 60}).cost_usd(
+        look_up_price("whisper-1")
+    ) == pytest.approx(0.006)
+    assert Usage(others=(("input_characters", 1000),)).cost_usd(look_up_price("tts-1")) == 0.015

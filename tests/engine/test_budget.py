@@ -225,3 +225,19 @@ def test_a_store_that_is_deleted_or_replaced_gets_the_spend_and_what_is_written_
     restarted = start(f"sqlite:///{file}", total={"day_usd": 1})
     assert restarted.spent_usd(restarted.limits[0]) == pytest.approx(0.6)
     assert len(asyncio.run(restarted._store.find_pins([str(id(each)) for each in running], 0))) == 2
+
+
+def test_what_was_spent_in_an_outage_stays_spent_if_the_gateway_stops_in_it(start, monkeypatch):
+    monkeypatch.setattr(database, "TIMEOUT_S", 0.1)
+    monkeypatch.setattr(writer, "LAST_WRITE_S", 0.2)
+    monkeypatch.setattr(leases, "DEAD_S", 0)
+    budget = start(total={"day_usd": 100})
+    until(lambda: budget._leases.renewed_at)
+    with closing(sqlite3.connect(budget._store.database.file)) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        results = together(*(ask(budget, 0.6, 0.3) for _ in range(5)))
+        budget._store.close()
+        budget._store.writer._thread.join()
+    restarted = start(total={"day_usd": 100})
+    assert together(ask(restarted, 1, 0)) == [0]
+    assert restarted.spent_usd(restarted.limits[0]) >= billed(results) == pytest.approx(0.9)
