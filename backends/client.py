@@ -1,64 +1,105 @@
-"""One backend's HTTP endpoint: its connections, its URLs and its key."""
+"""One HTTP endpoint of a backend: its connections, its URLs, its key, and whether it has been answering."""
 
+import hashlib
 import json
 import re
+import ssl
+import time
 import urllib.request
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import aiohttp
-import httpx
+import certifi
 import orjson
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
-from proberoute.backends.usage import Usage
-from proberoute.router.config import BackendConfig
+from proberoute.router.config import BackendConfig, Faults
 from proberoute.router.known import is_loopback
+
+Json = dict[str, Any]
 
 CONNECT_TIMEOUT_S = 5
 ANTHROPIC_VERSION = "2023-06-01"
-# The transport lets some of aiohttp's errors through, such as a reply that is not HTTP.
-NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 _MASKED_KEY = re.compile(rb"[\w-]{2,24}\*{4}\**[\w-]{2,8}")  # how providers quote a key that they refuse
+_KEPT_BACK = (
+    *(b"connection", b"keep-alive", b"transfer-encoding", b"trailer", b"upgrade", b"proxy-", b"date"),
+    *(b"server", b"content-length", b"content-encoding", b"set-cookie", b"location", b"alt-svc"),
+    *(b"strict-transport-security", b"access-control-", b"x-proberoute-"),
+)
 
 
-class BackendClient:
-    def __init__(self, config: BackendConfig) -> None:
-        self.config = config
+class Breaker:
+    """Skips an endpoint that keeps failing, and lets one request try it again after each pause.
+
+    A request can cause its own failure, so each client key has its own count. Only a failure to connect
+    counts for everyone.
+    """
+
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
+        self._failures: Counter[str | None] = Counter()  # in a row, by client. None: everyone
+        self._retry_at: dict[str | None, float] = {}
+
+    @property
+    def is_up(self) -> bool:
+        return max(self._failures.values(), default=0) < self._faults.skip_after_failures
+
+    def admits(self, client: str) -> bool:
+        for scope in (None, client):
+            if self._failures[scope] >= self._faults.skip_after_failures:
+                if time.monotonic() < self._retry_at[scope]:
+                    return False
+                self._pause(scope)
+        return True
+
+    def succeeded(self, client: str) -> None:
+        for scope in (None, client):
+            self._failures.pop(scope, None)
+
+    def failed(self, client: str | None) -> None:
+        self._failures[client] += 1
+        self._pause(client)
+
+    def _pause(self, scope: str | None) -> None:
+        self._retry_at[scope] = time.monotonic() + self._faults.skip_for_s
+
+
+class Deployment:
+    """One place that serves a backend's model."""
+
+    def __init__(self, config: BackendConfig, faults: Faults, is_first: bool = True) -> None:
+        self.config, self.breaker = config, Breaker(faults)
         self._key = config.api_key()
         self._auth = config.auth or config.host.auth
+        url = config.base_url.rstrip("/")
+        self.account = url, config.resolved_key_env()  # what is stored there, its other models can read
+        # Pins hold this beside the backend's name, since a reload may give the name to another host.
+        self.id = digest(url if is_first else repr(self.account)).hex()
         self._url = lru_cache(maxsize=32)(self._build_url)  # parsing a URL costs a tenth of a request
-        self._timeout = {"timeout": {"connect": CONNECT_TIMEOUT_S, "read": config.timeout_s}}
-        # The bare transport keeps no cookies and follows no redirects, so neither can carry a key astray.
-        # Idle connections are dropped before the 5 s after which uvicorn, and so vLLM, drops them.
-        self._transport = AiohttpTransport(
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=4), proxy=_proxy(config.base_url)
-        )
 
     async def send(
         self, method: str, path: str, content: bytes = b"", headers: Mapping[str, str] = {}, query: str = ""
-    ) -> httpx.Response:
+    ) -> aiohttp.ClientResponse:
         """Returns once the reply's headers have come. The caller reads or closes its body."""
         all_headers = {"content-type": "application/json", **headers, **self._key_headers(path)}
         if path.startswith("/messages") or self._auth == "x-api-key":
             all_headers.setdefault("anthropic-version", ANTHROPIC_VERSION)
-        request = httpx.Request(
-            method, self._url(path, query), content=content, headers=all_headers, extensions=self._timeout
+        return await self._session.request(
+            method, self._url(path, query), data=content, headers=all_headers, allow_redirects=False
         )
-        return await self._transport.handle_async_request(request)
 
-    async def post(self, path: str, body: dict[str, Any]) -> httpx.Response:
-        """One whole call, with the reply read."""
-        response = await self.send("POST", path, encode_json(body))
-        try:
-            await response.aread()
-        finally:
-            await response.aclose()
-        return response
+    def reply_headers(self, response: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
+        """Those that the client may see."""
+        redact = self.redact_answer if response.status < 300 else self.redact
+        lowered = ((name.lower(), value) for name, value in response.raw_headers)
+        return [(name, redact(value)) for name, value in lowered if not name.startswith(_KEPT_BACK)]
 
     def redact(self, data: bytes) -> bytes:
         """An error's text without this backend's key, whole or masked."""
@@ -70,12 +111,22 @@ class BackendClient:
         # A short key such as "EMPTY" is a placeholder, and a word that an answer may well use.
         return data.replace(self._key.encode(), b"[key]") if self._key and len(self._key) >= 12 else data
 
-    def billed(self, seen: Usage) -> Usage:
-        """What this task's last call cost, given what its reply showed."""
-        return seen
-
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        if "_session" in vars(self):
+            await self._session.close()
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """It keeps no cookies and follows no redirects, so neither can carry a key astray."""
+        is_secure = self.config.base_url.startswith("https")
+        return aiohttp.ClientSession(
+            # Idle connections are dropped before the 5 s after which uvicorn, and so vLLM, drops them.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4, ssl=_tls() if is_secure else True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("accept-encoding",),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S, sock_read=self.config.timeout_s),
+            proxy=_proxy(self.config.base_url),
+        )
 
     def _key_headers(self, path: str) -> dict[str, str]:
         if self._key is None:
@@ -87,13 +138,14 @@ class BackendClient:
             return bearer
         return {self._auth: self._key}
 
-    def _build_url(self, path: str, query: str) -> httpx.URL:
+    def _build_url(self, path: str, query: str) -> URL:
         base = urlsplit(self.config.base_url)
         root = base.path.rstrip("/")
         if path.startswith("/messages") and not root.endswith("/v1"):
             root += "/v1"  # Anthropic's base URLs are written without it
-        params = httpx.QueryParams(query).merge(base.query)
-        return httpx.URL(base._replace(path=root + path, query=str(params)).geturl())
+        own = parse_qsl(base.query)
+        params = [pair for pair in parse_qsl(query) if pair[0] not in dict(own)] + own
+        return URL(base._replace(path=root + path, query=urlencode(params)).geturl())
 
 
 def encode_json(body: Any) -> bytes:
@@ -104,27 +156,35 @@ def encode_json(body: Any) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def json_object(data: bytes) -> dict[str, Any]:
-    """A backend's JSON object; empty if it sent something else."""
-    try:
-        value = orjson.loads(data)
-    except orjson.JSONDecodeError:
-        try:
-            # Python servers write -Infinity, which is no JSON, where OpenAI's least log-probability is -9999.
-            value = json.loads(data, parse_constant={"-Infinity": -9999.0}.get)
-        except (ValueError, RecursionError):
-            return {}
-    return value if isinstance(value, dict) else {}
+def json_value(data: bytes) -> Any:
+    """A backend's JSON; None if it sent something else."""
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(data)
+    with suppress(ValueError, RecursionError):
+        # Python servers write -Infinity, which is no JSON, where OpenAI's least log-probability is -9999.
+        return json.loads(data, parse_constant={"-Infinity": -9999.0}.get)
+    return None
 
 
-def never_sent(error: BaseException) -> bool:
-    """Whether a call failed before the backend could see it. `httpx.ConnectError` alone does not say so."""
-    return isinstance(error.__cause__, (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError))
+def json_object(data: bytes) -> Json:
+    return value if isinstance(value := json_value(data), dict) else {}
 
 
-def _proxy(base_url: str) -> httpx.Proxy | None:
+def digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=11).digest()
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """The system's authorities and certifi's: some Pythons have none of the first."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context
+
+
+def _proxy(base_url: str) -> str | None:
     url = urlsplit(base_url)
     proxy = urllib.request.getproxies().get(url.scheme)
     if not proxy or is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.netloc):
         return None
-    return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
+    return proxy if "://" in proxy else f"http://{proxy}"

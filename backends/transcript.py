@@ -5,7 +5,7 @@ A stream and a plain reply give the same text, in every API.
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cached_property
 
@@ -34,12 +34,16 @@ class Transcript:
                     self._parts[place][kind].append(piece)
                     self._size += len(piece)
 
-    async def gathering(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        async for chunk in chunks:
-            self._unread += chunk
-            if len(self._unread) > _UNREAD_BYTES:
-                self._read_events()
-            yield chunk
+    def add_chunk(self, chunk: bytes) -> None:
+        self._unread += chunk
+        if len(self._unread) > _UNREAD_BYTES:
+            self._read_events()
+
+    def tool_calls(self) -> list[tuple[str, str]]:
+        """The name and the arguments of each so far."""
+        self._read_events()
+        calls = (part for part in self._parts.values() if "name" in part or "arguments" in part)
+        return [("".join(part.get("name", ())[:1]), "".join(part.get("arguments", ()))) for part in calls]
 
     @cached_property
     def text(self) -> str | None:

@@ -118,9 +118,9 @@ async def through_gateway(phases: list[tuple[Traffic, int]], seed: int, rate: fl
     table, chance, ends = phases[0][0].table, random.Random(seed), []
     backends = Backends(table, chance)
     async with gateway(backends, rate) as running:
-        watch = running.service.gateway.watch
+        watch = running.service.gateway.monitors["auto"]
         for traffic, most in phases:
-            backends.score, was_retreating, sent, event = traffic.score, watch.retreats(), 0, None
+            backends.score, was_retreating, sent, event = traffic.score, watch.is_retreating, 0, None
             while sent < most and not event:
                 for _ in range(A_SECOND // AT_ONCE):
                     rows = chance.choices(traffic.rows, k=AT_ONCE)
@@ -129,9 +129,9 @@ async def through_gateway(phases: list[tuple[Traffic, int]], seed: int, rate: fl
                     )
                 await watch.settle()
                 sent += A_SECOND
-                if watch.retreats() != was_retreating:
+                if watch.is_retreating != was_retreating:
                     event = "end of the retreat" if was_retreating else "retreat"
-                elif watch.readings.status.unfamiliar_has_risen:
+                elif watch.ledger.status.unfamiliar_has_risen:
                     event = "unfamiliar alert"
             if event == "retreat":  # a client must see it too
                 row = int(np.flatnonzero(table.chosen != table.router.reference)[0])
@@ -142,7 +142,7 @@ async def through_gateway(phases: list[tuple[Traffic, int]], seed: int, rate: fl
                 {
                     "sent": sent,
                     "event": event,
-                    "status": watch.readings.status,
+                    "status": watch.ledger.status,
                     "shares": np.divide(dollars, bill_usd),
                 }
             )

@@ -26,8 +26,8 @@ from proberoute.probes.folder import load_probe, save_probe
 from proberoute.probes.prediction import Bools, Prediction
 from proberoute.router.config import parse_config
 from proberoute.router.router import Router
+from proberoute.server.process.serving import uvicorn_config
 from proberoute.server.service import Service, Setup
-from proberoute.server.serving import uvicorn_config
 
 Json = dict[str, Any]
 

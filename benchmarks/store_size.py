@@ -17,7 +17,7 @@ import orjson
 from sqlalchemy import text
 
 from proberoute.router.store_config import StoreConfig
-from proberoute.server.request_ids import new_request_id
+from proberoute.server.feedback import new_request_id
 from proberoute.store.database import Database
 from proberoute.store.records import add_records, add_score, find_records
 from proberoute.store.retention import DAY_S, Retention

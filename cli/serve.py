@@ -35,9 +35,9 @@ def serve(
 
     from proberoute.router.config import load_config
     from proberoute.router.presets import missing_key_note, pair_config
-    from proberoute.server.reloading import Hangups
-    from proberoute.server.serving import reserved_port, run_gateway
-    from proberoute.server.workers import run_workers
+    from proberoute.server.process.reloading import Hangups
+    from proberoute.server.process.serving import reserved_port, run_gateway
+    from proberoute.server.process.workers import run_workers
 
     hangups = Hangups()
     run = run_gateway if workers == 1 else partial(run_workers, workers)

@@ -9,7 +9,7 @@ from deploy.grafana.accuracy import accuracy
 from deploy.grafana.operations import operations
 from deploy.grafana.savings import savings
 from proberoute.server.metrics import REASONS, RESULTS, TOKEN_KINDS, Metrics
-from proberoute.server.watch.metrics import RESULTS as SPOT_CHECK_RESULTS
+from proberoute.server.spot_check_metrics import RESULTS as SPOT_CHECK_RESULTS
 
 ROOT = Path(__file__).parents[1]
 _START, _END = "<!-- generated from server/metrics.py -->", "<!-- end of generated -->"

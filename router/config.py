@@ -52,6 +52,15 @@ def check_url(url: str, option: str) -> None:
         raise ConfigError(f"{option}: {error}") from None
 
 
+class DeploymentConfig(Section):
+    """Another place that serves a backend's model."""
+
+    base_url: _BaseUrl | None = None  # None: the backend's own, with another key
+    api_key_env: KeyVariable | None = None
+    auth: Auth | None = None
+    model: str | None = Field(default=None, min_length=1)  # None: its id there is the same
+
+
 class BackendConfig(Section):
     name: str
     base_url: _BaseUrl
@@ -59,6 +68,7 @@ class BackendConfig(Section):
     head: Name | None = None  # None: the head with this backend's name
     price: Price | None = None
     samples: Sampling | None = None  # None: one call
+    deployments: list[DeploymentConfig] = []
     timeout_s: PositiveFloat = 900  # the longest silence; some models think for minutes
 
     # Left out, each of these is what a well-known host or model needs.
@@ -93,6 +103,18 @@ class BackendConfig(Section):
     @property
     def calls(self) -> int:
         return self.samples.count if self.samples else 1
+
+    @property
+    def places(self) -> list[Self]:
+        """This backend as each of its deployments serves it. Its key goes to no other host."""
+        places = [self]
+        for each in self.deployments:
+            is_elsewhere = (
+                urlsplit(each.base_url or self.base_url).hostname != urlsplit(self.base_url).hostname
+            )
+            unset = dict.fromkeys(("api_key_env", "auth")) if is_elsewhere else {}
+            places.append(self.model_copy(update=unset | each.model_dump(exclude_none=True)))
+        return places
 
     @property
     def host(self) -> Host:

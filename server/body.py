@@ -1,28 +1,109 @@
-"""Read a request's body within the limits on size and nesting."""
+"""Read a request's body within the limits on its size, its nesting, and the memory of all bodies together."""
 
 import asyncio
 import json
 import math
 import zlib
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
+from proberoute.backends.client import Json
+from proberoute.backends.errors import HttpError
+from proberoute.backends.memory import character_bytes, most_values, parsed_bytes, weight_of
+from proberoute.backends.request import LARGE_BYTES
 from proberoute.router.config import Limits
-from proberoute.server.errors import HttpError
-from proberoute.server.exchange import Exchange, too_large
+from proberoute.server.exchange import Exchange
+
+Result = TypeVar("Result")
+
+MAX_VALUES = 400_000  # parsing holds up every other request, for about a tenth of a second at this size
+_PIECE_BYTES = 2**20
+_PARSER = ThreadPoolExecutor(1, "parser")  # one large body at a time, since parsing takes twice its memory
 
 
 async def read_body(exchange: Exchange, limits: Limits) -> bytes:
     encoding = exchange.headers.get("content-encoding", "").lower() or "identity"
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+        message = f"content-encoding {encoding[:40]!r} is not supported; use gzip"
+        raise HttpError(415, "unsupported_encoding", message)
+    body = _Body(exchange, limits)
+    body.check_size(int(exchange.headers.get("content-length", 0)))
+    if encoding == "identity":
+        async for chunk in exchange.chunks():
+            body.add(chunk)
+    else:
+        await _inflate(exchange, body)
+    return b"".join(body.pieces)
+
+
+async def read_json(exchange: Exchange, limits: Limits, then: Callable[[Json, int], Result]) -> Result:
+    """What `then` makes of the body and its size. For a large body it runs in a thread, as parsing does."""
+    raw = await read_body(exchange, limits)
+    if len(raw) <= LARGE_BYTES:
+        exchange.memory.take(weight_of(raw))
+        return then(_parse(raw, limits), len(raw))
+    loop = asyncio.get_running_loop()
+    exchange.memory.take(await loop.run_in_executor(_PARSER, _weigh, raw))
+    return await loop.run_in_executor(_PARSER, lambda: then(_parse(raw, limits), len(raw)))
+
+
+class _Body:
+    def __init__(self, exchange: Exchange, limits: Limits) -> None:
+        self._memory, self._max_mb = exchange.memory, limits.max_body_mb
+        self.pieces: list[bytes] = []
+        self.size = 0
+
+    def add(self, piece: bytes) -> None:
+        self.size += len(piece)
+        self.check_size(self.size)
+        self._memory.take(2 * len(piece))  # once as it came, and once on its way to a backend
+        self.pieces.append(piece)
+
+    def check_size(self, size: int) -> None:
+        if size > self._max_mb * 2**20:
+            message = f"the request body is over {self._max_mb:g} MB, the gateway's limits.max_body_mb"
+            raise HttpError(413, "request_too_large", message)
+
+
+async def _inflate(exchange: Exchange, body: _Body) -> None:
+    inflater, sent = zlib.decompressobj(zlib.MAX_WBITS | 32), 0  # gzip or zlib, told by the header
+    try:
+        async for chunk in exchange.chunks():
+            body.check_size(sent := sent + len(chunk))
+            while piece := inflater.decompress(inflater.unconsumed_tail + chunk, _PIECE_BYTES):
+                body.add(piece)
+                chunk = b""
+                await asyncio.sleep(0)  # a small chunk can hold a thousand times its size
+            if inflater.unused_data:
+                break
+    except zlib.error as error:
+        raise HttpError(400, "invalid_encoding", f"the body cannot be decompressed: {error}") from None
+    if not inflater.eof or inflater.unused_data:
         raise HttpError(
-            415, "unsupported_encoding", f"content-encoding {encoding[:40]!r} is not supported; use gzip"
+            400, "invalid_encoding", "the compressed body is cut short, or has bytes after its end"
         )
-    max_bytes = int(limits.max_body_mb * 2**20)
-    body = await exchange.read(max_bytes)
-    return body if encoding == "identity" else await asyncio.to_thread(_inflate, body, max_bytes)
 
 
-def parse_body(raw: bytes, limits: Limits) -> dict[str, Any]:
+def _weigh(raw: bytes) -> int:
+    """The memory that a large body will take. It is counted a piece at a time, so other threads can run."""
+    values, width = 0, 1
+    in_string, carried = False, b""
+    for start in range(0, len(raw), LARGE_BYTES):
+        piece = (carried + raw[start : start + LARGE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        carried = b"\\" * piece.endswith(b"\\")
+        parts = piece.split(b'"')
+        values += most_values(b"".join(parts[in_string::2]))
+        in_string ^= len(parts) % 2 == 0
+        width = max(width, character_bytes(piece))
+        if values > MAX_VALUES:
+            raise HttpError(
+                413, "request_too_large", f"the request body holds over {MAX_VALUES:,} JSON values"
+            )
+    return parsed_bytes(len(raw), values, width)
+
+
+def _parse(raw: bytes, limits: Limits) -> Json:
     too_deep = f"the body is nested more than {limits.max_nesting} deep, the gateway's limits.max_nesting"
     try:
         body = _DECODER.decode(raw.decode("utf-8-sig"))
@@ -47,25 +128,10 @@ def _finite(text: str) -> float:
 _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
-def _is_deeper(body: dict[str, Any], limit: int) -> bool:
+def _is_deeper(body: Json, limit: int) -> bool:
     level: list[Any] = [body]
     for _ in range(limit):
         children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
         if not (level := [child for child in children if isinstance(child, (dict, list))]):
             return False
     return True
-
-
-def _inflate(data: bytes, max_bytes: int) -> bytes:
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib, told by the header
-    try:
-        body = inflater.decompress(data, max_bytes + 1)
-    except zlib.error as error:
-        raise HttpError(400, "invalid_encoding", f"the body cannot be decompressed: {error}") from None
-    if len(body) > max_bytes:
-        raise too_large(max_bytes)
-    if not inflater.eof or inflater.unused_data:
-        raise HttpError(
-            400, "invalid_encoding", "the compressed body is cut short, or has bytes after its end"
-        )
-    return body

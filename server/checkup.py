@@ -9,17 +9,16 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
-import httpx
 from sqlalchemy import insert
 
-from proberoute.backends.client import NETWORK_ERRORS, BackendClient, json_object
+from proberoute.backends.client import NETWORK_ERRORS, Deployment, json_object
+from proberoute.engine.budget import limits_of
 from proberoute.probes.errors import ProberouteError
-from proberoute.router.config import BackendConfig, RouterConfig, load_config
+from proberoute.router.config import BackendConfig, Faults, RouterConfig, load_config
 from proberoute.router.prices import Price
 from proberoute.router.store_config import CapsConfig
-from proberoute.server.banner import recording_summary
-from proberoute.server.caps import limits_of
 from proberoute.server.gate import KEYS_VARIABLE, client_keys, key_digests
+from proberoute.server.process.banner import recording_summary
 from proberoute.server.service import Setup
 from proberoute.store.database import Database
 from proberoute.store.schema import pins
@@ -47,7 +46,7 @@ def check_setup(path: Path) -> Iterator[Finding]:
         yield _tried("caps", partial(_caps, config))
     judges = [config.spot_checks.judge] if config.spot_checks and config.spot_checks.judge else []
     yield from (_tried(f"{judge.name} price", partial(_price, judge)) for judge in judges)
-    for backend in config.backends + judges:
+    for backend in (place for each in config.backends + judges for place in each.places):
         key = _tried(f"{backend.name} key", partial(_key, backend))
         yield key
         if key.ok:
@@ -76,7 +75,7 @@ def _probe(config: RouterConfig, priced: bool) -> str:
         config = config.model_copy(update={"backends": backends})
     setup = Setup.of(config)
     setup.router.route("What is the capital of France?")
-    return setup.summary if priced else "it loads; its policy needs every price"
+    return setup.router.summary if priced else "it loads; its policy needs every price"
 
 
 def _store(config: RouterConfig) -> str:
@@ -98,17 +97,16 @@ def _key(backend: BackendConfig) -> str:
 def _reach(backend: BackendConfig) -> str:
     """List the models. A generation would cost money, and a short one fails on a model that reasons."""
     try:
-        response = asyncio.run(_list_models(backend))
+        status, content = asyncio.run(_list_models(backend))
     except (*NETWORK_ERRORS, TimeoutError):
         raise ProberouteError(f"no answer from {_shown(backend)}; start it, or correct base_url") from None
-    status = response.status_code
     if status in (401, 403):
         variable = backend.resolved_key_env()
         fix = f"correct {variable}" if variable else "name its key's variable in api_key_env"
         raise ProberouteError(f"{_shown(backend)} answered {status}; {fix}")
     if status in (404, 405) and "/v1" in backend.base_url:
         return f"{_shown(backend)} answers, but lists no models, so neither its key nor its model was tried"
-    listed = json_object(response.content).get("data")
+    listed = json_object(content).get("data")
     if status != 200 or not isinstance(listed, list):
         fix = (
             "look at its log"
@@ -126,14 +124,13 @@ def _reach(backend: BackendConfig) -> str:
     return f"{_shown(backend)} answers"
 
 
-async def _list_models(backend: BackendConfig) -> httpx.Response:
-    client = BackendClient(backend)
+async def _list_models(backend: BackendConfig) -> tuple[int, bytes]:
+    client = Deployment(backend, Faults())
     try:
         async with asyncio.timeout(_TIMEOUT_S):
             query = "limit=1000" if backend.host.auth == "x-api-key" else ""
             response = await client.send("GET", "/models", query=query)
-            await response.aread()
-        return response
+            return response.status, await response.read()
     finally:
         await client.aclose()
 

@@ -1,53 +1,49 @@
-"""One HTTP request and its reply, over ASGI.
+"""One HTTP request and its reply, at the level of ASGI.
 
-A framework would hide the two things that a proxy must control: when the status is committed, and
-whether the client is still there.
+A proxy must control two things that a framework hides: when the status is committed, and whether the client
+is still there.
 """
 
 import asyncio
 import os
-import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
-import orjson
+from starlette.types import Message, Receive, Scope, Send
 
-from proberoute.server.errors import ClientLeftError, Headers, HttpError
-
-Message = dict[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
+from proberoute.backends.errors import Headers, HttpError
+from proberoute.backends.memory import Memory, MemoryShare
+from proberoute.engine.execute import ClientLeftError
 
 UPLOAD_SILENCE_S = 60
 SLOWEST_UPLOAD = 1000  # bytes a second, on average, after that first minute
 JSON_TYPE = (b"content-type", b"application/json")
-# Base URLs are written with /v1 for OpenAI's SDK, without it for Anthropic's, and otherwise for Azure's.
-_PREFIX = re.compile(r"(/openai(/deployments/[^/]+)?)?(/+v1(?=/))*/*")
+_BUFFERED_BYTES = 2**16  # of a reply, beyond which uvicorn waits for the client to read
 
 
 class Exchange:
-    def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, memory: Memory) -> None:
         self._receive, self._send = receive, send
         self.arrived = time.monotonic()
-        self.request_id = "req_" + os.urandom(12).hex()
+        self.memory = MemoryShare(memory)
         self.method: str = scope["method"]
-        self.path = "/" + _PREFIX.sub("", scope["path"], count=1).rstrip("/")
+        self.path: str = scope["path"].removeprefix("/v1")
         self.query: str = scope["query_string"].decode("latin-1")
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-        if betas := [value for name, value in scope["headers"] if name == b"anthropic-beta"]:
-            self.headers["anthropic-beta"] = b",".join(betas).decode("latin-1")  # it may come more than once
+        if "anthropic-beta" in self.headers:  # it may come more than once
+            betas = (value for name, value in scope["headers"] if name == b"anthropic-beta")
+            self.headers["anthropic-beta"] = b",".join(betas).decode("latin-1")
         self.peer: str = (scope["client"] or ["::"])[0]  # unknown only if it has already left
         self.client = ""  # the digest of the client's key
-        self.notes = {"request-id": self.request_id}  # sent as x-proberoute-* headers
+        self.request_id = "req_" + os.urandom(12).hex()
+        self.notes: dict[str, str] = {}  # sent as x-proberoute-* headers
         self.status: int | None = None  # set once it is committed
-        self.finished = False
+        self.is_finished = False
 
-    async def read(self, max_bytes: int) -> bytes:
-        if int(self.headers.get("content-length", 0)) > max_bytes:
-            raise too_large(max_bytes)
-        chunks, size, more = [], 0, True
+    async def chunks(self) -> AsyncIterator[bytes]:
+        """The request's body, as it arrives."""
+        size, more = 0, True
         while more:
             behind_s = max(0, time.monotonic() - self.arrived - size / SLOWEST_UPLOAD)
             try:
@@ -60,11 +56,8 @@ class Exchange:
                 raise HttpError(408, "upload_timeout", problem, headers=[(b"connection", b"close")]) from None
             if message["type"] == "http.disconnect":
                 raise ClientLeftError
-            chunks.append(message["body"])
             size, more = size + len(message["body"]), message["more_body"]
-            if size > max_bytes:
-                raise too_large(max_bytes)
-        return b"".join(chunks)
+            yield message["body"]
 
     @asynccontextmanager
     async def while_client_waits(self) -> AsyncIterator[None]:
@@ -73,7 +66,7 @@ class Exchange:
         async def watch() -> None:
             while (await self._receive())["type"] != "http.disconnect":
                 pass
-            if not self.finished:
+            if not self.is_finished:
                 deadline.reschedule(0)
 
         try:
@@ -88,34 +81,32 @@ class Exchange:
                 raise ClientLeftError from None
             raise
 
+    async def send(self, message: Message) -> None:
+        """Every reply starts here, FastAPI's too, and so has our headers."""
+        if message["type"] == "http.response.start":
+            self.status, message["headers"] = message["status"], [*message["headers"], *self.note_headers()]
+        await self._send(message)
+
+    def note_headers(self) -> Headers:
+        notes = {"request-id": self.request_id, **self.notes}
+        return [(f"x-proberoute-{name}".encode(), value.encode()) for name, value in notes.items() if value]
+
     async def start(self, status: int, headers: Headers) -> None:
-        self.status = status
-        headers = [*headers, *self._note_headers()]
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
 
-    def notes_as_comment(self) -> bytes:
-        return b"".join(b": %s: %s\n" % header for header in self._note_headers()) + b"\n"
+    async def write(self, data: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
 
-    def _note_headers(self) -> Headers:
-        return [
-            (f"x-proberoute-{name}".encode(), value.encode()) for name, value in self.notes.items() if value
-        ]
+    async def finish(self, data: bytes = b"") -> None:
+        if len(data) > _BUFFERED_BYTES:  # so that it counts as this request's memory until it has been read
+            await self.write(data)
+            data = b""
+        self.is_finished = True
+        await self._send({"type": "http.response.body", "body": data})
 
-    async def write(self, data: bytes, last: bool = False) -> None:
-        self.finished = last
-        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
-
-    async def reply(self, status: int, body: bytes, headers: Headers = (JSON_TYPE,)) -> None:
+    async def reply(self, status: int, body: bytes, headers: Headers) -> None:
         await self.start(status, [*headers, (b"content-length", b"%d" % len(body))])
-        await self.write(body, last=True)
-
-    async def reply_json(self, value: Any) -> None:
-        await self.reply(200, orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
+        await self.finish(body)
 
     async def reply_error(self, error: HttpError) -> None:
         await self.reply(error.status, error.as_body(self.path), [JSON_TYPE, *error.headers])
-
-
-def too_large(max_bytes: int) -> HttpError:
-    message = f"the request body is over {max_bytes / 2**20:g} MB, the gateway's limits.max_body_mb"
-    return HttpError(413, "request_too_large", message)

@@ -1,13 +1,18 @@
 """`POST /v1/feedback` and `GET /v1/requests/ID`. To a client key, another key's request does not exist."""
 
+import hashlib
+import os
+import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 
-from proberoute.backends.apis.api import Json
-from proberoute.server.errors import HttpError
-from proberoute.server.request_ids import is_recent_request_of
+from proberoute.backends.client import Json
+from proberoute.backends.errors import HttpError
+from proberoute.engine.conversations import store_unavailable
+from proberoute.server.schemas import RECORD_TIMES, Feedback
 from proberoute.server.store_metrics import StoreMetrics
 from proberoute.store.database import StoreError
 from proberoute.store.records import Record, add_score, client_id, find_records, is_an_id
@@ -15,16 +20,20 @@ from proberoute.store.store import Store
 from proberoute.store.writer import FLUSH_S
 
 _PATIENCE_S = 4 * FLUSH_S
+_ID = re.compile(r"(req_([0-9a-f]{12})[0-9a-f]{12})([0-9a-f]{8})")
+_LONGEST_REQUEST_S = 3600
 
 
-async def take_feedback(store: Store, metrics: StoreMetrics, client: str, body: Json) -> Json:
+def new_request_id(client: str) -> str:
+    """It starts with the time, so the store's index grows at its end. Its last digits tie it to a client
+    key, so any replica can take feedback for it before its record exists."""
+    stem = f"req_{time.time_ns() // 10**6:012x}{os.urandom(6).hex()}"
+    return stem + _tag(stem, client)
+
+
+async def take_feedback(store: Store, metrics: StoreMetrics, client: str, given: Feedback) -> Feedback:
     """Returns only once the score is committed."""
-    given_id, score = body.get("id"), body.get("score")
-    if not isinstance(given_id, str) or not given_id:
-        message = "`id` must be a reply's x-proberoute-request-id header, or the `id` in its body"
-        raise HttpError(400, "invalid_request", message, "id")
-    if isinstance(score, bool) or not isinstance(score, (int, float)) or not 0 <= score <= 1:
-        raise HttpError(400, "invalid_request", "`score` must be a number from 0 to 1", "score")
+    given_id, score = given.id, given.score
 
     def count(scored: tuple[Record, bool]) -> None:
         record, is_first = scored
@@ -34,15 +43,15 @@ async def take_feedback(store: Store, metrics: StoreMetrics, client: str, body: 
     with _needing_the_store():
         # The record goes first if it can: after a crash, a score without it would say little.
         record = await _find(store, client, given_id)
-        if record is None and not is_recent_request_of(client, given_id):
+        if record is None and not _is_recent_request_of(client, given_id):
             raise _not_found(given_id)
         request_id = record["id"] if record else given_id
-        scoring = partial(add_score, client=client_id(client), request_id=request_id, score=float(score))
+        scoring = partial(add_score, client=client_id(client), request_id=request_id, score=score)
         record, _ = await store.write(scoring, then=count)
     if record["score"] != score:  # the same score again is a retry
         message = f"this request already has the score {record['score']:g}, and takes only one"
         raise HttpError(409, "already_scored", message, "id")
-    return {"id": request_id, "score": record["score"]}
+    return Feedback(id=request_id, score=score)
 
 
 async def show_request(store: Store, client: str, given_id: str) -> Json:
@@ -50,9 +59,7 @@ async def show_request(store: Store, client: str, given_id: str) -> Json:
         record = await _find(store, client, given_id)
     if record is None:
         raise _not_found(given_id)
-    times = {
-        name: record[name] and datetime.fromtimestamp(record[name], UTC) for name in ("time", "scored_at")
-    }
+    times = {name: record[name] and datetime.fromtimestamp(record[name], UTC) for name in RECORD_TIMES}
     shown = {str(name): value for name, value in record.items()}
     return shown | times | {"client": client[:8] or None, "candidates": record["candidates"] or []}
 
@@ -81,6 +88,12 @@ def _needing_the_store() -> Iterator[None]:
         raise store_unavailable() from None
 
 
-def store_unavailable() -> HttpError:
-    message = "the gateway's store is not available; try again"
-    return HttpError(503, "store_unavailable", message, headers=[(b"retry-after", b"2")])
+def _is_recent_request_of(client: str, request_id: str) -> bool:
+    if not (match := _ID.fullmatch(request_id)):
+        return False
+    age_s = time.time() - int(match[2], 16) / 1000
+    return match[3] == _tag(match[1], client) and abs(age_s) < _LONGEST_REQUEST_S
+
+
+def _tag(stem: str, client: str) -> str:
+    return hashlib.blake2s((client + stem).encode(), digest_size=4).hexdigest()

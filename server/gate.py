@@ -8,13 +8,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
 
+from proberoute.backends.errors import HttpError
 from proberoute.router.config import Limits
 from proberoute.router.known import is_loopback
-from proberoute.server.errors import HttpError
 from proberoute.server.exchange import Exchange
 
 KEYS_VARIABLE = "PROBEROUTE_API_KEYS"
+DOCS_FILES = "/docs/files"
+_OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
 _PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-real-ip"})
+_BYTES_A_REQUEST = 48 * 2**10  # its sockets, tasks and buffers, before any body
 
 
 def key_digests(keys: Iterable[str]) -> list[str]:
@@ -28,7 +31,7 @@ def client_keys() -> list[str]:
 def is_open_to(exchange: Exchange) -> bool:
     """Whether it needs no key. Metrics show the spend, so they are open only to a scraper next door."""
     if exchange.path != "/metrics":
-        return exchange.path in ("/healthz", "/readyz")
+        return exchange.path in _OPEN_PATHS or exchange.path.startswith(DOCS_FILES)
     return _PROXY_HEADERS.isdisjoint(exchange.headers) and not ip_address(exchange.peer).is_global
 
 
@@ -59,17 +62,20 @@ class Gate:
         self._max_in_flight = limits.max_in_flight
         self.in_flight = 0
 
-    def refuse_web_pages(self, exchange: Exchange) -> None:
+    def refuse_other_sites(self, exchange: Exchange) -> None:
         """Without client keys, any page open in the user's browser could reach a loopback port."""
         if self._digests:
             return
         headers = exchange.headers
         host = headers.get("host", "localhost").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        is_our_page = headers.get("origin", f"http://{host}").lower() == f"http://{host}"
+        is_our_page &= headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+        is_a_visit = exchange.method == "GET" and headers.get("sec-fetch-dest") == "document"
         if not is_loopback(name):  # a page whose own name was made to point here
             sign = "a Host header other than localhost"
-        elif "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
-            sign = "requests from web pages"
+        elif not (is_our_page or (is_a_visit and exchange.path in _OPEN_PATHS)):
+            sign = "requests from other sites' pages"
         elif headers.get("content-type", "").lower().startswith("text/plain"):
             sign = "text/plain, which web pages can send; use application/json"
         else:
@@ -84,6 +90,7 @@ class Gate:
         if self.in_flight >= self._max_in_flight:
             message = f"{self._max_in_flight} requests are in flight, the gateway's limits.max_in_flight"
             raise HttpError(503, "overloaded", message, headers=[(b"retry-after", b"1")])
+        exchange.memory.take(_BYTES_A_REQUEST)
         self.in_flight += 1
         try:
             yield

@@ -1,216 +1,170 @@
-"""The ASGI application: its endpoints, and the one place where an error becomes a reply."""
+"""The gateway under one config: it takes a request through its route's plan, and has it accounted for."""
 
-import asyncio
-import re
+import math
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-
-from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
+from proberoute.backends.apis import CHAT
 from proberoute.backends.apis.api import Api
+from proberoute.backends.client import Json
+from proberoute.backends.errors import HttpError
+from proberoute.backends.memory import Memory
+from proberoute.backends.request import ModelRequest, headers_to_send_on, query_to_send_on
+from proberoute.engine.budget import Budget
+from proberoute.engine.conversations import Conversations
+from proberoute.engine.estimates import most_cost_usd, proposed_cost_usd
+from proberoute.engine.execute import execute
+from proberoute.engine.route import Route, backends_of
+from proberoute.learn.monitor.monitor import QualityMonitor
+from proberoute.probes.queue import KEPT_CHARS, LOCAL_BATCH_SIZE, REMOTE_BATCH_SIZE, EncoderQueue, Predict
+from proberoute.probes.tokens import ends_of
 from proberoute.router.config import AUTO, RouterConfig
+from proberoute.router.plan import Plan
 from proberoute.router.router import Router
-from proberoute.router.verify import CheckingRouters
-from proberoute.server.body import parse_body, read_body
-from proberoute.server.bookkeeping import Books
-from proberoute.server.call import Call
-from proberoute.server.caps import Caps, limits_of
-from proberoute.server.conversations import Conversations
-from proberoute.server.errors import ClientLeftError, HttpError
-from proberoute.server.exchange import Exchange, Message, Receive, Send
-from proberoute.server.feedback import show_request, take_feedback
-from proberoute.server.forwarding import Forwarding
-from proberoute.server.gate import Gate, is_open_to, key_digests
-from proberoute.server.logs import log_bug, log_refusal
-from proberoute.server.loss_header import asked_loss_limit
+from proberoute.server.accounting import Accounts, Entry
+from proberoute.server.body import read_json
+from proberoute.server.exchange import Exchange
+from proberoute.server.feedback import new_request_id
+from proberoute.server.gate import Gate, key_digests
 from proberoute.server.metrics import Metrics
-from proberoute.server.overruling import overruled
-from proberoute.server.planner import Plan, Planner
-from proberoute.server.recording import Recorder
-from proberoute.server.scorer import Predict, Scorer
-from proberoute.server.side_calls import SIDE_CALLS, SideCall, SideRequest
-from proberoute.server.verify import CheckedForwarding, Verifier
-from proberoute.server.watch.watch import Watch
+from proberoute.server.reply import HttpClient
 from proberoute.store.store import Store
 
-Handler = Callable[..., Awaitable[None]]
+LOSS_HEADER = "x-proberoute-max-quality-loss"
 
-_LARGE_BODY = 2**18  # beyond this, reading a request would hold up the others
+
+@dataclass(frozen=True)
+class Lasting:
+    """What outlives a reload."""
+
+    metrics: Metrics
+    store: Store
+    conversations: Conversations
+    memory: Memory
 
 
 class Gateway:
-    """Serves one config. A reload makes another, with the same metrics, conversations and store."""
-
     def __init__(
-        self,
-        config: RouterConfig,
-        router: Router,
-        client_keys: list[str],
-        predict: Predict,
-        metrics: Metrics,
-        conversations: Conversations,
-        store: Store,
-        checking: CheckingRouters | None,
+        self, config: RouterConfig, router: Router, keys: list[str], lasting: Lasting, predict: Predict | None
     ) -> None:
-        self.config, self.router, self.metrics = config, router, metrics
-        self._conversations, self._store = conversations, store
-        self.gate = Gate(client_keys, config.limits)
-        self.caps = Caps(limits_of(config.caps, key_digests(client_keys)), store.spend)
-        self.scorer = Scorer(predict, config, metrics)
-        self.planner = Planner(config, router, self.scorer, conversations)
-        self._verifier = Verifier(router, checking, config.limits) if checking else None
-        self.watch = (
-            Watch(config, router, self.planner, store, metrics, self._verifier)
-            if config.spot_checks
-            else None
-        )
-        recorder = Recorder(config, router, store)
-        self._books = Books(config, self.planner, conversations, metrics, recorder, self.watch)
+        self.config, limits, clients = config, config.limits, key_digests(keys)
+        self.metrics, self.store, self.memory = lasting.metrics, lasting.store, lasting.memory
+        self.gate = Gate(keys, limits)
+        self.budget = Budget(config.caps, clients, self.store)
+        self.accounts = Accounts(config.capture, self.store, self.budget, self.metrics)
+        batch_size = REMOTE_BATCH_SIZE if config.encoder else LOCAL_BATCH_SIZE
+        self.encoder = EncoderQueue(limits.encoder_queue, limits.encoder_timeout_s, batch_size, self.metrics)
+        self.backends = backends_of(config, router)
+        conversations = lasting.conversations.among(self.backends.values(), clients)
+        self.routes = {AUTO: Route(AUTO, config, router, self.backends, conversations, self.encoder, predict)}
+        self.monitors = {
+            name: QualityMonitor(
+                route, route.config.spot_checks, self.store, self.budget, self.metrics.spot_checks
+            )
+            for name, route in self.routes.items()
+            if route.config.spot_checks
+        }
 
-        routes: list[tuple[tuple[str, ...], str, Handler]] = [
-            *((("POST",), api.path, partial(self._generate, api)) for api in (CHAT, RESPONSES, MESSAGES)),
-            (("POST",), "/route", self._route),
-            (("POST",), "/feedback", self._feedback),
-            (("GET",), "/requests/(.+)", self._request),
-            (("GET",), "/models", self._models),
-            (("GET",), "/models/(.+)", self._model),
-            (("GET",), "/metrics", self._metrics),
-            (("GET", "HEAD"), "/healthz|/readyz", self._health),
-            *((side.methods, side.path, partial(self._side_call, side)) for side in SIDE_CALLS),
-        ]
-        self._routes = [(methods, re.compile(path, re.ASCII), handler) for methods, path, handler in routes]
+    async def generate(self, api: Api, exchange: Exchange) -> None:
+        route, request = await self.read_request(api, exchange)
+        monitor = self.monitors.get(route.name)
+        # Both samples are drawn first, so that the outcome cannot sway them.
+        is_captured, drawn = self.accounts.draws_for_capture(), monitor.draw() if monitor else 0
+        request.keeps_text = is_captured or drawn > 0
+        async with AsyncExitStack() as hold:
+            async with exchange.while_client_waits():
+                plan = await route.plan(request, self._override(route))
+                if self.budget.is_capped(request.client):
+                    _require_price(route, plan, request)
+                    costs_usd = most_cost_usd(request, plan, route)
+                    await hold.enter_async_context(self.budget.holding(request.client, *costs_usd))
+            exchange.request_id, decided = new_request_id(exchange.client), time.monotonic()
+            shadowed = plan.proposed if route.config.shadow else None
+            exchange.notes["shadow-backend"] = shadowed.backend if shadowed else ""
+            client = HttpClient(exchange, request, self.config.faults.heartbeat_s)
+            trace = await execute(plan, request, route, client)
+            shadow_cost_usd = proposed_cost_usd(request, trace, shadowed, route) if shadowed else None
+            entry = Entry.of(exchange, api.name, route, trace, decided, request, shadow_cost_usd)
+            self.accounts.record(entry, is_captured)
+        if monitor:
+            monitor.observe(exchange.request_id, request, trace, drawn)
+        await client.finish(trace)
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send)
-        try:
-            await self._serve(exchange)
-        except ClientLeftError:
-            pass
-        except HttpError as error:
-            self.metrics.refusals.labels(error.code).inc()
-            log_refusal(exchange, error)
-            await exchange.reply_error(error)
-        except asyncio.CancelledError:  # the time to drain ran out
-            if exchange.status is None:
-                await exchange.reply_error(HttpError(503, "shutting_down", "the gateway is shutting down"))
-        except Exception as error:
-            log_bug(error, exchange.request_id)
-            if exchange.status is None:
-                message = f"the gateway failed; its log has the place, under {exchange.request_id}"
-                await exchange.reply_error(HttpError(500, "internal_error", message))
+    async def explain(self, exchange: Exchange) -> tuple[str, Plan, str]:
+        """A request's route, its plan, and the text that was scored."""
+        route, request = await self.read_request(CHAT, exchange)
+        async with exchange.while_client_waits():
+            plan = await route.plan(request, None if route.config.shadow else self._override(route))
+        self.metrics.decide_time.observe(time.monotonic() - exchange.arrived)
+        exchange.notes.update(backend=plan.backend, reason=plan.reason)
+        return route.name, plan, ends_of(request.text, 2 * KEPT_CHARS)
+
+    async def read_request(self, api: Api, exchange: Exchange) -> tuple[Route, ModelRequest]:
+        def as_request(body: Json, size_bytes: int) -> ModelRequest:
+            sent_on = headers_to_send_on(exchange.headers), query_to_send_on(exchange.query)
+            return ModelRequest(api, body, exchange.client, size_bytes, *sent_on, exchange.memory)
+
+        request = await read_json(exchange, self.config.limits, as_request)
+        route = self.route_for(exchange, request.model)
+        request.loss_limit = _asked_loss_limit(exchange.headers, route.config)
+        return route, request
+
+    def route_for(self, exchange: Exchange, model: str) -> Route:
+        exchange.notes["route"] = AUTO
+        return self.routes[AUTO]
+
+    def model_names(self, exchange: Exchange) -> list[str]:
+        route = self.route_for(exchange, AUTO)
+        return list(dict.fromkeys([AUTO, *route.backends, route.reference.config.model]))
 
     @property
     def is_busy(self) -> bool:
         """With requests, or with spot checks that are already paid for."""
-        return bool(self.gate.in_flight or (self.watch and self.watch.is_checking))
+        return bool(self.gate.in_flight) or any(monitor.is_checking for monitor in self.monitors.values())
 
     async def aclose(self) -> None:
-        if self.watch:
-            await self.watch.aclose()
-        for backend in self.planner.backends.values():
-            await backend.client.aclose()
+        for monitor in self.monitors.values():
+            await monitor.aclose()
+        for backend in self.backends.values():
+            await backend.aclose()
 
-    async def _serve(self, exchange: Exchange) -> None:
-        self.gate.refuse_web_pages(exchange)
-        with nullcontext() if is_open_to(exchange) else self.gate.admitting(exchange):
-            await self._handler_for(exchange)()
+    def _override(self, route: Route) -> str | None:
+        """Why the reference answers in routing's place, if it does."""
+        monitor = self.monitors.get(route.name)
+        return "shadow" if route.config.shadow else "retreat" if monitor and monitor.is_retreating else None
 
-    def _handler_for(self, exchange: Exchange) -> Handler:
-        allowed: list[str] = []
-        for methods, path, handler in self._routes:
-            if match := path.fullmatch(exchange.path):
-                if exchange.method in methods:
-                    return partial(handler, exchange, *match.groups())
-                allowed += methods
-        if allowed:
-            allow = ", ".join(allowed)
-            raise HttpError(405, "method_not_allowed", f"use {allow}", headers=[(b"allow", allow.encode())])
-        raise HttpError(404, "unknown_url", f"the gateway does not serve {exchange.path[:100]}")
 
-    async def _generate(self, api: Api, exchange: Exchange) -> None:
-        call = await self._read_call(api, exchange)
-        async with exchange.while_client_waits():
-            plan = await self._plan(call)
-            with (
-                self.caps.admitting(exchange.client, plan, call),
-                self._books.of_generation(exchange, call, plan) as outcome,
-            ):
-                parts = exchange, call, outcome, self.planner.reference, self._conversations
-                drafts = self._verifier if plan.decision.accept_from is not None else None
-                forwarding = CheckedForwarding(drafts, *parts) if drafts else Forwarding(*parts)
-                await forwarding.run(plan, self.config.faults.heartbeat_s)
+def _require_price(route: Route, plan: Plan, request: ModelRequest) -> None:
+    if route.backend(plan.backend, request).price is None:
+        raise not_priced(request.model)
 
-    async def _plan(self, call: Call) -> Plan:
-        if self.config.shadow:  # with no drafts to check, it reports on routing by the prompt alone
-            return overruled(await self.planner.plan(call, self.router), "shadow", self.planner, call)
-        plan = await self.planner.plan(
-            call, self._verifier.router_for(call) if self._verifier else self.router
+
+def not_priced(model: str) -> HttpError:
+    message = (
+        f"no price is known for {model[:100]!r}, so it cannot be counted against the gateway's spend caps; "
+        "make it a backend with a `price`"
+    )
+    return HttpError(400, "model_not_priced", message, "model")
+
+
+def _asked_loss_limit(headers: Mapping[str, str], config: RouterConfig) -> float | None:
+    """A request's own loss limit, within what the operator allows."""
+    if LOSS_HEADER not in headers:
+        return None
+    if config.loss_limit is None:
+        message = f"this gateway's policy has no loss limit for {LOSS_HEADER} to change"
+        raise HttpError(400, "invalid_loss_limit", message, LOSS_HEADER)
+    try:
+        asked = float(headers[LOSS_HEADER])
+    except ValueError:
+        asked = math.nan
+    strictest, loosest = config.loss_header.min, config.loosest_loss_limit
+    if not strictest <= asked <= loosest:
+        message = (
+            f"{LOSS_HEADER} must be a number from {strictest:g} to {loosest:g}, the gateway's loss_header; "
+            "0.01 is one point of accuracy"
         )
-        return (
-            overruled(plan, "retreat", self.planner, call) if self.watch and self.watch.retreats() else plan
-        )
-
-    async def _route(self, exchange: Exchange) -> None:
-        call = await self._read_call(CHAT, exchange)
-        async with exchange.while_client_waits():
-            plan = await self._plan(call)
-        decision = plan.would_be if plan.would_be and self.config.shadow else plan.decision
-        self.metrics.decide_time.observe(time.monotonic() - exchange.arrived)
-        exchange.notes.update(backend=decision.backend, reason=decision.reason)
-        await exchange.reply_json(decision)
-
-    async def _side_call(self, side: SideCall, exchange: Exchange, stored_id: str | None = None) -> None:
-        content = await read_body(exchange, self.config.limits)
-        request = SideRequest(side, exchange, content, self._conversations)
-        plan = await request.plan(self.planner, self.config.limits, stored_id)
-        async with exchange.while_client_waits():
-            with (
-                self.caps.admitting(exchange.client, plan) if side.billed else nullcontext(),
-                self._books.of_side_call(exchange, side.name, plan) as outcome,
-            ):
-                await request.relay(plan.backends[0], outcome)
-
-    async def _feedback(self, exchange: Exchange) -> None:
-        raw = await read_body(exchange, self.config.limits)
-        body = parse_body(raw, self.config.limits)
-        await exchange.reply_json(await take_feedback(self._store, self.metrics.store, exchange.client, body))
-
-    async def _request(self, exchange: Exchange, given_id: str) -> None:
-        await exchange.reply_json(await show_request(self._store, exchange.client, given_id))
-
-    async def _models(self, exchange: Exchange) -> None:
-        names = list(dict.fromkeys([AUTO, *self.planner.backends, self.planner.reference.config.model]))
-        page = {"has_more": False, "first_id": names[0], "last_id": names[-1]}
-        await exchange.reply_json({"object": "list", "data": [_model_entry(name) for name in names], **page})
-
-    async def _model(self, exchange: Exchange, name: str) -> None:
-        self.planner.by_model(name)  # refuses a model that is not served
-        await exchange.reply_json(_model_entry(name))
-
-    async def _metrics(self, exchange: Exchange) -> None:
-        content_type = (b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode())
-        await exchange.reply(200, await self.metrics.exposition(), [content_type])
-
-    async def _health(self, exchange: Exchange) -> None:
-        # The port opens once the encoder has run, and a backend's outage is no reason to leave the pool.
-        await exchange.reply_json({"status": "ok"})
-
-    async def _read_call(self, api: Api, exchange: Exchange) -> Call:
-        raw = await read_body(exchange, self.config.limits)
-
-        def read() -> Call:
-            return Call(api, parse_body(raw, self.config.limits), exchange.client, len(raw))
-
-        call = await asyncio.to_thread(read) if len(raw) > _LARGE_BODY else read()
-        call.loss_limit = asked_loss_limit(exchange.headers, self.config)
-        return call
-
-
-def _model_entry(name: str) -> dict[str, Any]:
-    """With the fields of both OpenAI's and Anthropic's listings."""
-    openai = {"id": name, "object": "model", "created": 0, "owned_by": "proberoute"}
-    return openai | {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+        raise HttpError(400, "invalid_loss_limit", message, LOSS_HEADER)
+    return asked

@@ -15,9 +15,11 @@ from prometheus_client import Counter, Gauge, Histogram, Metric, disable_created
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from proberoute.server.outcome import Outcome
+from proberoute.backends.attempt import Receipt
+from proberoute.engine.logs import log_encoder_error
+from proberoute.server.accounting import Entry
+from proberoute.server.spot_check_metrics import SpotCheckMetrics
 from proberoute.server.store_metrics import StoreMetrics
-from proberoute.server.watch.metrics import SpotCheckMetrics
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 ABSENT = math.nan  # workers cannot delete a series from their files, so this value hides it
@@ -29,13 +31,13 @@ REASONS = (
 )
 RESULTS = (
     *("ok", "abandoned", "rejected", "rate_limited", "server_error"),
-    *("error_event", "broken_reply", "timeout", "unreachable", "escalated"),
+    *("error_event", "broken_reply", "botched", "timeout", "unreachable", "escalated", "capped"),
 )
 TOKEN_KINDS = ("input", "cached", "cache_write", "output", "reasoning")
 _USUAL_FAILURES = (400, 429, 499, 500, 502, 503, 504)
 _USUAL_REFUSALS = (
     *("internal_error", "overloaded", "invalid_api_key", "rate_limit_exceeded", "model_not_found"),
-    *("previous_response_not_found", "spend_cap_reached", "store_unavailable"),
+    *("response_not_found", "spend_cap_reached", "store_unavailable"),
 )
 
 _DECISION_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -104,11 +106,14 @@ class Metrics(Collector):
             "checks", "Drafts of this backend that were to be checked.", "backend", "result"
         )
         self.draft_cost = counter(
-            "draft_cost_usd", "Dollars spent on drafts that were thrown away.", "backend"
+            "draft_cost_usd", "Dollars spent on drafts and capped answers that were thrown away.", "backend"
         )
         self.check_time = histogram("check_seconds", "Time to check a draft.", _DECISION_S)
+        self.added_wait = histogram(
+            "added_wait_seconds", "Time that drafts, checks and caps added, where a plan had any.", _ANSWER_S
+        )
         self.store = StoreMetrics(counter, gauge)
-        self.spot_checks = SpotCheckMetrics(counter, gauge)
+        self.spot_checks = SpotCheckMetrics(counter, gauge, self.cost, self.saving)
 
         self.decide_time = histogram("decision_seconds", "Time from arrival to the decision.", _DECISION_S)
         self.first_token_time = histogram(
@@ -159,48 +164,68 @@ class Metrics(Collector):
             for reason, status in product(("routed", "pinned", "fallback"), _USUAL_FAILURES):
                 self.requests.labels(backend, reason, status)
 
-    def record(self, outcome: Outcome, reference: str) -> None:
-        answering = outcome.backend
-        self.requests.labels(answering, outcome.reason, outcome.status).inc()
-        self.reference_cost.labels(answering).inc(outcome.reference_cost_usd)
-        self.saving.inc(outcome.reference_cost_usd - outcome.cost_usd)
-        self.decide_time.observe(outcome.decide_s)
-        self.total_time.labels(answering).observe(outcome.total_s)
-        if outcome.first_token_s is not None:
-            self.first_token_time.labels(answering).observe(outcome.first_token_s)
-        if (outcome.would_be or outcome.decision).reason == "unfamiliar":
+    def record(self, entry: Entry) -> None:
+        trace, answering, proposed = entry.trace, entry.trace.backend, entry.trace.plan.proposed
+        self.requests.labels(answering, trace.reason, trace.status).inc()
+        self.reference_cost.labels(answering).inc(trace.reference_cost_usd)
+        self.saving.inc(trace.saving_usd)
+        self.decide_time.observe(entry.decide_s)
+        self.total_time.labels(answering).observe(entry.total_s)
+        if entry.first_token_s is not None:
+            self.first_token_time.labels(answering).observe(entry.first_token_s)
+        if (proposed or trace.plan).reason == "unfamiliar":
             self.unfamiliar.inc()
-        if outcome.would_be and outcome.shadow_cost_usd is not None:
-            self.store.shadow_requests.labels(outcome.would_be.backend, outcome.would_be.reason).inc()
-            self.store.shadow_cost.labels(outcome.would_be.backend).inc(outcome.shadow_cost_usd)
-            self.store.shadow_reference_cost.inc(outcome.reference_cost_usd)
-        if outcome.check:
-            self.checks.labels(outcome.decision.backend, outcome.check).inc()
-            self.draft_cost.labels(outcome.decision.backend).inc(outcome.draft_cost_usd or 0)
-        if outcome.check_s is not None:
-            self.check_time.observe(outcome.check_s)
-        if outcome.decision.candidates and outcome.status == 200:
-            chances = outcome.chances
+        if proposed and entry.shadow_cost_usd is not None:
+            self.store.shadow_requests.labels(proposed.backend, proposed.reason).inc()
+            self.store.shadow_cost.labels(proposed.backend).inc(entry.shadow_cost_usd)
+            self.store.shadow_reference_cost.inc(trace.reference_cost_usd)
+        if trace.check:
+            self.checks.labels(trace.plan.backend, trace.check.result).inc()
+            if trace.check.seconds is not None:
+                self.check_time.observe(trace.check.seconds)
+        if trace.added_wait_s is not None:
+            self.added_wait.observe(trace.added_wait_s)
+        if trace.plan.candidates and trace.status == 200:
+            chances = trace.chances
             self.scored.inc()
             self.expected_right.labels("chosen").inc(chances[answering])
-            self.expected_right.labels("reference").inc(chances[reference])
+            self.expected_right.labels("reference").inc(chances[entry.route.reference.name])
             for backend, chance in chances.items():
                 self.p_success.labels(backend).observe(chance)
-        for backend in outcome.failed_over:
+        for backend in trace.failed_over:
             self.fallbacks.labels(backend).inc()
-        for attempt in outcome.attempts:
-            backend, usage = attempt.backend, attempt.usage
-            self.attempts.labels(backend, attempt.result).inc()
-            if attempt.cost_usd is None:
-                self.unpriced.labels(backend).inc()
-            else:
-                basis = "estimated" if usage.estimated else "reported"
-                self.cost.labels(backend, basis).inc(attempt.cost_usd)
-            inputs = usage.fresh_tokens, usage.cached_tokens, usage.cache_write_tokens
-            outputs = usage.output_tokens - usage.reasoning_tokens, usage.reasoning_tokens
-            for kind, count in zip(TOKEN_KINDS, inputs + outputs, strict=True):
-                if count:
-                    self.tokens.labels(backend, kind).inc(count)
+        for receipt in trace.discarded:
+            self.draft_cost.labels(receipt.backend).inc(receipt.cost_usd or 0)
+        for receipt in trace.receipts:
+            self._record_receipt(receipt)
+
+    def _record_receipt(self, receipt: Receipt) -> None:
+        backend, usage = receipt.backend, receipt.usage
+        self.attempts.labels(backend, receipt.result).inc()
+        if receipt.cost_usd is None:
+            self.unpriced.labels(backend).inc()
+        else:
+            self.cost.labels(backend, "estimated" if usage.estimated else "reported").inc(receipt.cost_usd)
+        inputs = usage.fresh_tokens, usage.cached_tokens, usage.cache_write_tokens
+        outputs = usage.output_tokens - usage.reasoning_tokens, usage.reasoning_tokens
+        for kind, count in zip(TOKEN_KINDS, inputs + outputs, strict=True):
+            if count > 0:
+                self.tokens.labels(backend, kind).inc(count)
+
+    def correct(self, backend: str, change_usd: float) -> None:
+        """Real usage has replaced a guess. A counter cannot fall, so only a guess that was too low shows."""
+        if change_usd > 0:
+            self.cost.labels(backend, "reported").inc(change_usd)
+            self.reference_cost.labels(backend).inc(change_usd)
+
+    def cache_hit(self) -> None:
+        self.encoder_cache_hits.inc()
+
+    def batch_started(self, size: int) -> None:
+        self.encoder_batch_size.observe(size)
+
+    def encoder_failed(self, error: Exception) -> None:
+        log_encoder_error(error)
 
     def record_process(self) -> None:
         before, self._cpu_s = self._cpu_s, time.process_time()

@@ -3,21 +3,21 @@
 import asyncio
 import gc
 from collections.abc import Awaitable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
+from starlette.types import Receive, Scope, Send
+
+from proberoute.backends.memory import Memory
+from proberoute.engine.conversations import Conversations
+from proberoute.engine.logs import log
 from proberoute.probes.errors import ConfigError, EncoderUnavailableError
-from proberoute.router.config import RouterConfig
+from proberoute.probes.queue import Predict
+from proberoute.router.config import AUTO, RouterConfig
 from proberoute.router.router import Router
-from proberoute.router.verify import CheckingRouters
-from proberoute.server.conversations import Conversations
-from proberoute.server.exchange import Message, Receive, Send
-from proberoute.server.gateway import Gateway
-from proberoute.server.logs import log
+from proberoute.server.app import create_app
+from proberoute.server.gateway import Gateway, Lasting
 from proberoute.server.metrics import ABSENT, Metrics
-from proberoute.server.scorer import Predict
-from proberoute.store.database import StoreError
 from proberoute.store.store import Store
 
 
@@ -27,16 +27,10 @@ class Setup:
 
     config: RouterConfig
     router: Router
-    checking: CheckingRouters | None = None
 
     @classmethod
     def of(cls, config: RouterConfig) -> Self:
-        router = Router.from_config(config)
-        return cls(config, router, CheckingRouters.of(router) if config.verify else None)
-
-    @property
-    def summary(self) -> str:
-        return " ".join(part.summary for part in (self.router, self.checking) if part)
+        return cls(config, Router.from_config(config))
 
 
 class Service:
@@ -44,33 +38,24 @@ class Service:
     store: Store
 
     def __init__(self, client_keys: list[str]) -> None:
-        self._client_keys = client_keys
+        self._client_keys, self._app = client_keys, create_app()
         self._store_url: str | None = None
         self._open: list[Gateway] = []
         self.metrics = Metrics(self._refresh_gauges)
         self.metrics.reload_ok.set(1)
         self.metrics.loss_limit.set(ABSENT)
 
-    def __call__(self, scope: Message, receive: Receive, send: Send) -> Awaitable[None]:
-        return self.gateway(scope, receive, send)
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        scope["gateway"] = self.gateway
+        return self._app(scope, receive, send)
 
     def prepare(self, setup: Setup, predict: Predict | None = None) -> Gateway:
         """Everything that can fail. It changes nothing in use, and may run in a thread beside requests."""
-        config, probe = setup.config, setup.router.probe
-        self._open_store(config)
-        gateway = Gateway(
-            config,
-            setup.router,
-            self._client_keys,
-            predict or probe.predict,
-            self.metrics,
-            self._conversations.among(config.backends),
-            self.store,
-            setup.checking,
-        )
+        self._open_store(setup.config)
+        gateway = Gateway(setup.config, setup.router, self._client_keys, self._lasting, predict)
         if predict is None:
             try:
-                probe.predict(["Warm up."])
+                setup.router.probe.predict(["Warm up."])
             except EncoderUnavailableError as error:
                 if self._open:  # the config in use is better than one that may have a wrong URL
                     raise
@@ -84,25 +69,25 @@ class Service:
         if gateway is None:
             return
         if self._open:
-            metrics.probe.labels(*_probe_labels(self.gateway.router)).set(ABSENT)
-            for name in self.gateway.router.names:
+            metrics.probe.labels(*_probe_labels(self.gateway.routes[AUTO].router)).set(ABSENT)
+            for name in self.gateway.backends:
                 metrics.backend_up.labels(name).set(ABSENT)
-            for limit in self.gateway.caps.limits:
+            for limit in self.gateway.budget.limits:
                 metrics.store.cap.labels(limit.scope, limit.period).set(ABSENT)
                 metrics.store.cap_spent.labels(limit.scope, limit.period).set(ABSENT)
         self.gateway = gateway
         self.store.writer.config = gateway.config
         self._open.append(gateway)
         metrics.loss_limit.set(ABSENT if gateway.config.loss_limit is None else gateway.config.loss_limit)
-        metrics.probe.labels(*_probe_labels(gateway.router)).set(1)
-        metrics.start_at_zero(gateway.router.names)
+        metrics.probe.labels(*_probe_labels(gateway.routes[AUTO].router)).set(1)
+        metrics.start_at_zero(gateway.backends)
         self._refresh_gauges()
 
     async def keep_house(self) -> None:
         while True:
             await asyncio.sleep(1)
-            if self.gateway.watch:
-                self.gateway.watch.tick()
+            for monitor in self.gateway.monitors.values():
+                monitor.tick()
             self._refresh_gauges()  # another worker may be the one that is scraped
             if await self._close_finished():
                 gc.unfreeze()  # or the old encoder would stay for good
@@ -118,12 +103,10 @@ class Service:
         url = config.store.resolved_url()
         if self._store_url is None:
             self.store = Store(config, self.metrics.store)
-            self._store_url, self._conversations = url, Conversations(self.store)
+            self._store_url = url
+            self._lasting = Lasting(self.metrics, self.store, Conversations(self.store), Memory())
         elif url != self._store_url:
             raise ConfigError("a reload cannot change the store's URL; restart the gateway")
-        else:
-            with suppress(StoreError):  # for caps that this config is the first to set
-                self.store.writer.read_spend()
 
     async def _close_finished(self) -> bool:
         finished = [each for each in self._open if each is not self.gateway and not each.is_busy]
@@ -134,16 +117,16 @@ class Service:
 
     def _refresh_gauges(self) -> None:
         self.metrics.in_flight.set(sum(each.gate.in_flight for each in self._open))
-        self.metrics.encoder_queue.set(sum(each.scorer.queued for each in self._open))
-        for name, backend in self.gateway.planner.backends.items():
-            self.metrics.backend_up.labels(name).set(backend.health.is_up)
-        shown, caps = self.metrics.store, self.gateway.caps
+        self.metrics.encoder_queue.set(sum(each.encoder.queued for each in self._open))
+        for name, backend in self.gateway.backends.items():
+            self.metrics.backend_up.labels(name).set(any(each.breaker.is_up for each in backend.deployments))
+        shown, budget = self.metrics.store, self.gateway.budget
         shown.up.set(self.store.writer.is_up)
         shown.backlog.set(self.store.writer.waiting_rows)
-        for limit in caps.limits:
+        for limit in budget.limits:
             shown.cap.labels(limit.scope, limit.period).set(limit.usd)
-            shown.cap_spent.labels(limit.scope, limit.period).set(caps.spent_usd(limit))
-        self.metrics.spot_checks.show(self.gateway.watch.readings if self.gateway.watch else None)
+            shown.cap_spent.labels(limit.scope, limit.period).set(budget.spent_usd(limit))
+        self.metrics.spot_checks.show(self.gateway.monitors.get(AUTO))
         self.metrics.record_process()
 
 

@@ -1,124 +1,235 @@
 """The other calls that an existing client makes. They are never routed, and only these are let through."""
 
+import asyncio
+import re
+import time
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from proberoute.backends.apis import MESSAGES, RESPONSES
-from proberoute.backends.apis.api import Api
-from proberoute.backends.client import encode_json, json_object
-from proberoute.backends.state import State, state_in
+from proberoute.backends.apis.api import Api, Reading
+from proberoute.backends.attempt import Receipt, read_whole
+from proberoute.backends.backend import Backend
+from proberoute.backends.client import NETWORK_ERRORS, Deployment, Json, encode_json, json_object
+from proberoute.backends.errors import HttpError
+from proberoute.backends.faults import BackendFault, network_fault, status_fault
+from proberoute.backends.outgoing import readable_at, with_own_idempotency_key
+from proberoute.backends.request import headers_to_send_on, query_to_send_on, requested_model
+from proberoute.backends.sse import EventSplitter, event_data
+from proberoute.backends.state import state_in
 from proberoute.backends.usage import Usage, openai_usage
-from proberoute.router.config import Limits
-from proberoute.router.prices import Price
-from proberoute.server.backend import Backend
-from proberoute.server.body import parse_body
-from proberoute.server.call import Call, requested_model
-from proberoute.server.conversations import Conversations
-from proberoute.server.errors import HttpError
+from proberoute.engine.conversations import backend_gone
+from proberoute.engine.route import Route
+from proberoute.engine.trace import CLIENT_LEFT, Trace
+from proberoute.router.config import AUTO
+from proberoute.router.plan import direct
+from proberoute.server.accounting import Entry
+from proberoute.server.body import read_body, read_json
 from proberoute.server.exchange import Exchange
-from proberoute.server.faults import BackendFault
-from proberoute.server.feedback import store_unavailable
-from proberoute.server.outcome import Attempt, Outcome
-from proberoute.server.planner import Plan, Planner, only
-from proberoute.server.upstream import calling, chunks_of, read_all, reply_headers
+from proberoute.server.feedback import new_request_id
+from proberoute.server.gateway import Gateway, not_priced
 
 
 @dataclass(frozen=True)
 class SideCall:
     name: str
-    methods: tuple[str, ...]
-    path: str  # a pattern; its group, if any, is the id of a stored response
+    method: str
+    path: str
+    summary: str
     api: Api | None = None  # the API of the conversation in its body
-    billed: bool = False
+    is_billed: bool = False
 
 
+_STORED = "/responses/{stored_id}"
 SIDE_CALLS = (
-    SideCall("embeddings", ("POST",), "/embeddings", billed=True),
-    SideCall("moderations", ("POST",), "/moderations"),
-    SideCall("audio", ("POST",), "/audio/(?:speech|transcriptions|translations)", billed=True),
-    SideCall("count_tokens", ("POST",), "/messages/count_tokens", MESSAGES),
-    SideCall("count_tokens", ("POST",), "/responses/input_tokens", RESPONSES),
-    SideCall("compact", ("POST",), "/responses/compact", RESPONSES, billed=True),
-    SideCall("stored_response", ("GET", "DELETE"), r"/responses/([\w-]+)"),
-    SideCall("stored_response", ("GET",), r"/responses/([\w-]+)/input_items"),
-    SideCall("stored_response", ("POST",), r"/responses/([\w-]+)/cancel"),
+    SideCall("embeddings", "POST", "/embeddings", "Embeddings", is_billed=True),
+    SideCall("moderations", "POST", "/moderations", "Moderation"),
+    SideCall("audio", "POST", "/audio/speech", "Text to speech", is_billed=True),
+    SideCall("audio", "POST", "/audio/transcriptions", "Speech to text", is_billed=True),
+    SideCall("audio", "POST", "/audio/translations", "Speech to English text", is_billed=True),
+    SideCall("count_tokens", "POST", "/messages/count_tokens", "Count a message's tokens", MESSAGES),
+    SideCall("count_tokens", "POST", "/responses/input_tokens", "Count a response's input tokens", RESPONSES),
+    SideCall("compact", "POST", "/responses/compact", "Compact a conversation", RESPONSES, is_billed=True),
+    SideCall("stored_response", "GET", _STORED, "Fetch a stored response"),
+    SideCall("stored_response", "DELETE", _STORED, "Delete a stored response"),
+    SideCall("stored_response", "GET", f"{_STORED}/input_items", "List a stored response's input"),
+    SideCall("stored_response", "POST", f"{_STORED}/cancel", "Cancel a background response"),
 )
 
 
-class SideRequest:
-    """One side call: `plan` finds its backend, and `relay` sends it there."""
+@dataclass(frozen=True)
+class Target:
+    """Where a side call goes, and with what."""
 
-    def __init__(
-        self, side: SideCall, exchange: Exchange, content: bytes, conversations: Conversations
-    ) -> None:
-        self._side, self._exchange = side, exchange
-        self._content, self._conversations = content, conversations
-        self._content_type = "application/json"
-        self._price: Price | None = None
+    route: Route
+    backend: Backend
+    deployment: Deployment
+    reason: str
+    content: bytes = b""
+    content_type: str = "application/json"
+    model: str = ""
 
-    async def plan(self, planner: Planner, limits: Limits, stored_id: str | None) -> Plan:
-        exchange = self._exchange
-        if stored_id:
-            store_answered = await self._conversations.recall_stored(exchange.client, stored_id)
-            origin = self._conversations.origin(exchange.client, State("stored", stored_id))
-            if origin is None and not store_answered:
-                raise store_unavailable()  # or one key could read another's responses
-            if origin is None:
-                raise HttpError(
-                    404, "response_not_found", f"this gateway did not see {stored_id[:100]!r} made"
-                )
-            return only(planner.backends[origin.backend], "backend_state")
-        content_type = exchange.headers.get("content-type", "")
-        if content_type.startswith("multipart/") and content_type.isascii():
-            self._content_type = content_type  # an upload is sent on unread
-            return only(planner.passthrough or planner.reference, "passthrough")
 
-        body = parse_body(self._content, limits)
-        model = requested_model(body)
-        plan = planner.by_model(model)
-        if plan is None and self._side.api:
-            call = Call(self._side.api, body, exchange.client, len(self._content))
-            plan = await planner.by_state(call) or only(planner.safest(call), "reference")
-        elif plan is None:
-            plan = only(
-                planner.reference if "model" in body else planner.passthrough or planner.reference,
-                "reference",
+async def relay_side_call(
+    side: SideCall, gateway: Gateway, exchange: Exchange, stored_id: str | None
+) -> None:
+    target = await (
+        _of_stored(gateway, exchange, stored_id) if stored_id else _of_body(side, gateway, exchange)
+    )
+    backend, budget = target.backend, gateway.budget
+    # A prompt of this size, which is far over the mark for an upload. Only compacting writes much.
+    guess = Usage(
+        len(target.content) // 4, backend.recent.long_answer_tokens if side.api else 0, estimated=True
+    )
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(exchange.while_client_waits())
+        if side.is_billed and budget.is_capped(exchange.client):
+            if backend.price is None and side.name != "audio":
+                raise not_priced(target.model)
+            most_usd = guess.cost_usd(backend.price) if backend.price else 0
+            await stack.enter_async_context(
+                budget.holding(exchange.client, most_usd, 0 if side.api else most_usd)
             )
-        backend = plan.backends[0]
-        if "model" in body and plan.decision.reason != "passthrough":
-            model = backend.config.model
-            self._content = encode_json(body | {"model": model})
-        self._price = backend.price_of(model)
-        return plan
-
-    async def relay(self, backend: Backend, outcome: Outcome) -> None:
-        exchange = self._exchange
-        exchange.notes.update(backend=backend.name, reason=outcome.reason)
-        result, billed, usage = "abandoned", self._side.billed, None
+        exchange.request_id, decided = new_request_id(exchange.client), time.monotonic()
+        exchange.notes.update(backend=backend.name, reason=target.reason)
+        relay = _Relay(target, exchange)
         try:
-            async with calling(backend, exchange, self._content, self._content_type) as response:
-                headers = reply_headers(backend, response)
-                if "json" in response.headers.get("content-type", ""):
-                    content = await read_all(backend, response)
-                    reply = json_object(content)
-                    usage = openai_usage(reply.get("usage"))
-                    self._conversations.remember_state(exchange.client, state_in(reply), backend.name)
-                    await exchange.reply(response.status_code, backend.client.redact_answer(content), headers)
-                else:
-                    await exchange.start(response.status_code, headers)
-                    async for chunk in chunks_of(response):
-                        await exchange.write(backend.client.redact_answer(chunk))
-                    await exchange.write(b"", last=True)
-            result, outcome.status = "ok", response.status_code
-        except BackendFault as fault:
-            result, billed, outcome.status = fault.code, billed and fault.billed, fault.status
-            if exchange.status is None:  # otherwise the unfinished reply tells the client
-                await exchange.reply_error(fault)
+            await relay.run()
         finally:
-            if billed:
-                attempt = Attempt.priced(
-                    backend.name, result, usage or Usage(), self._price if usage else None
-                )
+            trace = relay.trace(guess if side.is_billed else None)
+            gateway.accounts.record(Entry.of(exchange, side.name, target.route, trace, decided))
+    if stored_id and relay.usage and backend.price:  # a background response shows its usage only now
+        cost_usd = relay.usage.cost_usd(backend.price)
+        change_usd = await asyncio.shield(budget.correct(exchange.client, stored_id, relay.usage, cost_usd))
+        gateway.metrics.correct(backend.name, change_usd)
+    await relay.finish()
+
+
+async def _of_stored(gateway: Gateway, exchange: Exchange, stored_id: str) -> Target:
+    if not re.fullmatch(r"[\w-]+", stored_id, re.ASCII):  # it becomes a part of the backend's URL
+        raise HttpError(404, "unknown_url", f"the gateway does not serve {exchange.path[:100]}")
+    await read_body(exchange, gateway.config.limits)
+    route = gateway.route_for(exchange, AUTO)
+    origin = await route.conversations.origin_of(exchange.client, stored_id)
+    if origin.deployment is None:
+        raise backend_gone(origin)
+    return Target(route, gateway.backends[origin.backend], origin.deployment, "backend_state")
+
+
+async def _of_body(side: SideCall, gateway: Gateway, exchange: Exchange) -> Target:
+    limits, content_type = gateway.config.limits, exchange.headers.get("content-type", "")
+    if side.api:
+        route, request = await gateway.read_request(side.api, exchange)
+        backend, reason = await route.home_of(request)
+        deployment = backend.deployments_for(request)[0]
+        return _with_body(route, backend, deployment, reason, readable_at(deployment, request))
+    if side.name == "audio" and content_type.startswith("multipart/") and content_type.isascii():
+        route = gateway.route_for(exchange, AUTO)  # an upload is sent on unread
+        host, content = (route.passthrough or route.reference).hosting(""), await read_body(exchange, limits)
+        return Target(route, host, host.deployments[0], "passthrough", content, content_type)
+    body = await read_json(exchange, limits, lambda body, _: body)
+    route = gateway.route_for(exchange, model := requested_model(body))
+    if named := route.named_by(model):
+        backend, reason = named, "passthrough" if named.passes_through else "pinned"
+    else:
+        backend, reason = (
+            route.reference if "model" in body else route.passthrough or route.reference,
+            "reference",
+        )
+    return _with_body(route, backend, backend.deployments[0], reason, body)
+
+
+def _with_body(route: Route, backend: Backend, deployment: Deployment, reason: str, body: Json) -> Target:
+    if "model" in body and not backend.passes_through:
+        body = body | {"model": deployment.config.model}
+    return Target(route, backend, deployment, reason, encode_json(body), model=str(body.get("model")))
+
+
+class _Relay:
+    """The reply's last bytes wait for `finish`, so that the client's next call finds this one counted."""
+
+    def __init__(self, target: Target, exchange: Exchange) -> None:
+        self._target, self._exchange = target, exchange
+        self._status, self._reading = CLIENT_LEFT, Reading()
+        self._fault: BackendFault | None = None
+        self._last_bytes = b""
+        self._started = time.monotonic()
+
+    @property
+    def usage(self) -> Usage | None:
+        return RESPONSES.reported_usage(self._reading) if not self._reading.is_pending else None
+
+    async def run(self) -> None:
+        try:
+            await self._call()
+        except BackendFault as fault:
+            self._fault = fault
+        except NETWORK_ERRORS as error:
+            self._fault = network_fault(self._target.deployment, error)
+
+    async def finish(self) -> None:
+        if not self._fault:
+            await self._exchange.finish(self._last_bytes)
+        elif self._exchange.status is None:  # otherwise the unfinished reply tells the client
+            await self._exchange.reply_error(self._fault)
+
+    def trace(self, guess: Usage | None) -> Trace:
+        """`guess` stands in for the usage of a billed call that was sent, but not seen to its end."""
+        backend, fault = self._target.backend, self._fault
+        result = fault.code if fault else "abandoned" if self._status == CLIENT_LEFT else "ok"
+        usage: Usage | None = Usage()
+        if guess and (not fault or fault.is_billed):
+            usage = self.usage or (None if self._target.content_type.startswith("multipart/") else guess)
+        is_free = usage == Usage()
+        cost_usd = 0 if is_free else usage.cost_usd(backend.price) if usage and backend.price else None
+        receipt = Receipt(
+            backend.name, result, usage or Usage(), cost_usd, 0, time.monotonic() - self._started
+        )
+        status, reason = fault.status if fault else self._status, self._target.reason
+        # Routing saved nothing here, so the reference cost is the cost.
+        return Trace(
+            direct(backend.name, reason),
+            backend.name,
+            reason,
+            status,
+            (receipt,),
+            receipt.usage,
+            cost_usd or 0,
+        )
+
+    async def _call(self) -> None:
+        target, exchange, deployment = self._target, self._exchange, self._target.deployment
+        headers = headers_to_send_on(exchange.headers) | {"content-type": target.content_type}
+        sent_on = (
+            with_own_idempotency_key(headers, exchange.client, target.content),
+            query_to_send_on(exchange.query),
+        )
+        async with await deployment.send(
+            exchange.method, exchange.path, target.content, *sent_on
+        ) as response:
+            reply_headers = deployment.reply_headers(response)
+            if response.status >= 300 or "json" in response.content_type:
+                content = await read_whole(response, exchange.memory)
+                if response.status >= 300:
+                    raise status_fault(deployment, response.status, reply_headers, content)
+                self._note(await asyncio.to_thread(json_object, content))
+                self._last_bytes = deployment.redact_answer(content)
+                reply_headers.append((b"content-length", b"%d" % len(self._last_bytes)))
+                await exchange.start(response.status, reply_headers)
             else:
-                attempt = Attempt(backend.name, result, Usage(), 0)
-            outcome.attempts.append(attempt)
-            outcome.reference_cost_usd = outcome.cost_usd  # routing saved nothing here
+                await exchange.start(response.status, reply_headers)
+                splitter = EventSplitter() if "event-stream" in response.content_type else None
+                async for chunk in response.content.iter_any():
+                    for event in splitter.feed(chunk) if splitter else ():
+                        reply = json_object(event_data(event) or b"")
+                        self._note(inner if isinstance(inner := reply.get("response"), dict) else reply)
+                    await exchange.write(deployment.redact_answer(chunk))
+        self._status = response.status
+
+    def _note(self, reply: Json) -> None:
+        self._target.route.conversations.remember(
+            self._exchange.client, state_in(reply), self._target.deployment
+        )
+        if openai_usage(reply.get("usage")):
+            RESPONSES.read_reply(reply, reading := Reading())
+            self._reading = reading

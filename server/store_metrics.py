@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from prometheus_client import Counter, Gauge
 
-from proberoute.server.logs import log
+from proberoute.engine.logs import log
 from proberoute.store.records import Record
 
 _BINS = (*(f"{tenth / 10:.1f}" for tenth in range(1, 11)), "none")

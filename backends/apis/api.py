@@ -1,5 +1,6 @@
 """What each API must tell the gateway. Replies are read as they pass, never rebuilt."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
@@ -10,28 +11,35 @@ from typing import Any, Literal
 
 import orjson
 
+from proberoute.backends.client import Json as Json
+from proberoute.backends.errors import HttpError
 from proberoute.backends.state import State, state_in
 from proberoute.backends.usage import Usage, openai_usage
 from proberoute.probes.conversation import estimate_tokens
-from proberoute.probes.errors import ProberouteError
 from proberoute.router.known import ApiName
 
-Json = dict[str, Any]
 # A piece of an answer: the part that it belongs to, whether it is text or of a tool call, and the piece.
 Piece = tuple[Hashable, Literal["text", "name", "arguments"], Any]
 
 TEXT = rb'"((?:[^"\\\r\n]++|\\.)++)"'  # a JSON string that is not empty
 
 
-class InvalidRequestError(ProberouteError):
+OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+# The ways in which an answer is known to end well. Any other may be a failure under a new name.
+_WHOLE_ENDINGS = frozenset(
+    {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "pause_turn", "compaction", "completed"}
+    | {"tool_calls", "function_call", "tool_use"}
+)
+_CUT_ENDINGS = ("length", "max_tokens", "max_output_tokens")
+
+
+class InvalidRequestError(HttpError):
     def __init__(self, message: str, param: str) -> None:
-        super().__init__(message)
-        self.param = param
+        super().__init__(400, "invalid_request", message, param)
 
 
 class Event(Enum):
-    QUIET = auto()  # carries no output, so another backend could still take over
-    OUTPUT = auto()
+    OTHER = auto()
     USAGE = auto()  # carries token counts and nothing else
     ERROR = auto()
     END = auto()
@@ -45,7 +53,12 @@ class Reading:
     seen_tokens: float = 0  # output counted by its length, in case no usage comes
     finishes: int = 0  # answers that gave a reason for stopping
     error: Any = None
-    cut_off: bool = False  # a chat answer that ran into its limit of tokens
+    cut_off: bool = False  # an answer ran into a limit of tokens
+    odd_ending: str | None = None  # one that is not known to be good, such as a filter's or a refusal
+    is_pending: bool = False
+    has_text: bool = False  # words for the client, which reasoning is not
+    has_action: bool = False  # any other answer, such as a tool call or an image
+    logprobs: list[float] = field(default_factory=list)
     service_tier: Any = None
     web_searches: int = 0
     completion_id: Any = None
@@ -54,10 +67,22 @@ class Reading:
     def saw_output(self, text: Any) -> None:
         self.seen_tokens += max(1, len(text) / 4) if isinstance(text, (str, bytes)) else 1
 
+    def saw_text(self, text: Any) -> None:
+        self.has_text |= isinstance(text, str) and bool(text.strip())
+
+    def saw_ending(self, reason: Any) -> None:
+        self.finishes += 1
+        if (reason := str(reason).lower()) in _CUT_ENDINGS:
+            self.cut_off = True
+        elif reason not in _WHOLE_ENDINGS:
+            self.odd_ending = reason[:50]
+
 
 class Api(ABC):
     name: ApiName
     path: str
+    history_field: str
+    limit_field: str  # the one that limits an answer's tokens, reasoning included
     answer_field: str  # the list in a whole reply that holds the answer
     # A whole event that holds more text, as group 1, and nothing else of note. Most of a stream is such
     # events, and matching one costs far less than reading it. A miss only costs time.
@@ -75,14 +100,24 @@ class Api(ABC):
         reading.usage, reading.error = reply.get("usage") or {}, error_in(reply)
         reading.service_tier, reading.completion_id = reply.get("service_tier"), reply.get("id")
         if isinstance(answer := reply.get(self.answer_field), list):
-            self.read_answer(answer, reading)
+            with suppress(AttributeError, TypeError):  # a shape that we do not know
+                self.read_answer(reply, reading)
             if not self.reported_usage(reading):
                 with suppress(RecursionError):
                     reading.seen_tokens = estimate_tokens([{"output": answer}])
         reading.state = state_in(reply)
 
-    def read_answer(self, answer: list[Any], reading: Reading) -> None:
-        reading.finishes = 1
+    @abstractmethod
+    def read_answer(self, reply: Json, reading: Reading) -> None:
+        """What a whole reply holds, and how it ended."""
+
+    def with_limit(self, body: Json, tokens: int) -> Json | None:
+        """The body with its answer limited to so many tokens. None: it is as short, or cannot be limited."""
+        if (output_limit(body) or math.inf) <= tokens:
+            return None
+        return body | dict.fromkeys(
+            [name for name in OUTPUT_LIMITS if name in body] or [self.limit_field], tokens
+        )
 
     @abstractmethod
     def answer_pieces(self, reply: Json) -> Iterator[Piece]:
@@ -112,6 +147,11 @@ class Api(ABC):
         return replace(
             usage, output_tokens=max(usage.output_tokens, round(reading.seen_tokens)), estimated=True
         )
+
+
+def output_limit(body: Json) -> int | None:
+    limits = [limit for name in OUTPUT_LIMITS if isinstance(limit := body.get(name), (int, float))]
+    return int(min(most, 10**9)) if (most := max(limits, default=0)) >= 1 else None
 
 
 def error_in(reply: Json) -> Any:

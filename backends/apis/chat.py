@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import orjson
 
@@ -16,7 +15,7 @@ _PLAIN_FIELD = rb'"(?!error)\w++": ?(?:"(?!error)[^"\\\r\n]*+"|null|\d++)'
 class ChatApi(Api):
     name = "chat"
     path = "/chat/completions"
-    answer_field = "choices"
+    history_field, limit_field, answer_field = "messages", "max_tokens", "choices"
     text_event = re.compile(
         rb'data: ?\{(?:%b, ?)*+"choices": ?\[\{(?:"index": ?\d+, ?)?' % _PLAIN_FIELD
         + rb'"delta": ?\{"(?:content|reasoning|reasoning_content)": ?%b\}' % TEXT
@@ -27,9 +26,9 @@ class ChatApi(Api):
         return checked_messages(body)
 
     def read_event(self, event: Json, reading: Reading) -> Event:
-        kind = Event.QUIET
         reading.completion_id = reading.completion_id or event.get("id")
         reading.service_tier = event.get("service_tier") or reading.service_tier
+        kind = Event.OTHER
         if isinstance(usage := event.get("usage"), dict):
             reading.usage = usage
             # Some servers put running counts on every chunk, also on the one that gives the role.
@@ -39,20 +38,24 @@ class ChatApi(Api):
             reading.error = error
             return Event.ERROR
         for choice in event.get("choices") or ():
-            for name, value in (choice.get("delta") or {}).items():
+            delta = choice.get("delta") or {}
+            _read_message(delta, choice, reading)
+            for name, value in delta.items():
                 if value and name != "role":
-                    kind = Event.OUTPUT
+                    kind = Event.OTHER
                     reading.saw_output(value)
                     if not isinstance(value, str):
                         reading.state += state_in({name: value})
             if choice.get("finish_reason") or choice.get("error"):
-                kind = Event.OUTPUT if _read_ending(choice, reading) else kind
+                kind = Event.OTHER
+                _read_ending(choice, reading)
         return kind
 
-    def read_answer(self, answer: list[Any], reading: Reading) -> None:
-        for choice in answer:
-            if isinstance(choice, dict) and (isinstance(choice.get("message"), dict) or choice.get("error")):
+    def read_answer(self, reply: Json, reading: Reading) -> None:
+        for choice in reply["choices"]:
+            if isinstance(choice.get("message"), dict) or choice.get("error"):
                 _read_ending(choice, reading)
+                _read_message(choice.get("message") or {}, choice, reading)
 
     def answer_pieces(self, reply: Json) -> Iterator[Piece]:
         for choice in reply["choices"]:
@@ -78,12 +81,20 @@ class ChatApi(Api):
         return b"data: " + orjson.dumps({"error": error}) + b"\n\n"
 
 
-def _read_ending(choice: Json, reading: Reading) -> bool:
-    """Whether the answer finished. vLLM ends what it is running with "abort" when it is stopped."""
-    reason = choice.get("finish_reason")
+def _read_message(message: Json, choice: Json, reading: Reading) -> None:
+    reading.saw_text(message_text(message))
+    reading.has_action |= any(map(message.get, ("tool_calls", "function_call", "audio", "images")))
+    if message.get("refusal"):
+        reading.odd_ending = "refusal"
+    if logprobs := choice.get("logprobs"):
+        chances = (token.get("logprob") for token in logprobs.get("content") or ())
+        reading.logprobs += (chance for chance in chances if isinstance(chance, (int, float)))
+
+
+def _read_ending(choice: Json, reading: Reading) -> None:
+    """vLLM ends what it is running with "abort" when it is stopped."""
+    reason = choice.get("finish_reason", "stop")
     if choice.get("error") or reason in ("error", "abort"):
         reading.error = choice.get("error") or f"the model stopped with the finish reason {reason!r}"
-        return False
-    reading.finishes += 1
-    reading.cut_off |= reason == "length"
-    return True
+    else:
+        reading.saw_ending(reason)

@@ -9,12 +9,13 @@ from proberoute.backends.state import state_in
 from proberoute.backends.usage import Usage, anthropic_usage
 
 _PLAIN_FIELD = rb'(?:"type": ?"content_block_delta"|"index": ?\d+)'
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class MessagesApi(Api):
     name = "messages"
     path = "/messages"
-    answer_field = "content"
+    history_field, limit_field, answer_field = "messages", "max_tokens", "content"
     text_event = re.compile(
         rb"event: content_block_delta\ndata: \{(?:%b, ?)*+" % _PLAIN_FIELD
         + rb'"delta": ?\{(?:"type": ?"\w+", ?)?"(?:text|thinking|partial_json)": ?%b *\}' % TEXT
@@ -31,21 +32,35 @@ class MessagesApi(Api):
             delta = event["delta"]
             if text := delta.get("text") or delta.get("thinking") or delta.get("partial_json"):
                 reading.saw_output(text)
+                reading.saw_text(delta.get("text"))
             else:
                 reading.state += state_in(delta)
-            return Event.OUTPUT
+            return Event.OTHER
         if error := error_in(event):
             reading.error = error
             return Event.ERROR
         # Input counts come first and output counts last. Later counts are totals, or null.
         usage = event.get("message", event).get("usage") or {}
-        reading.usage |= {name: count for name, count in usage.items() if count}
+        if not any(usage.get(name) for name in _INPUT_COUNTS):  # placeholders: no prompt is empty
+            usage = {name: count for name, count in usage.items() if name not in _INPUT_COUNTS}
+        reading.usage |= {name: count for name, count in usage.items() if count is not None}
         reading.state += state_in(event)
         reading.completion_id = reading.completion_id or event.get("message", {}).get("id")
-        reading.finishes += kind == "message_delta"
-        if kind == "message_stop":
-            return Event.END
-        return Event.QUIET if kind in ("message_start", "ping", "content_block_start") else Event.OUTPUT
+        if kind == "content_block_start":
+            _read_block(event["content_block"], reading)
+        elif kind == "message_delta":
+            reading.saw_ending(event.get("delta", {}).get("stop_reason"))
+        return Event.END if kind == "message_stop" else Event.OTHER
+
+    def read_answer(self, reply: Json, reading: Reading) -> None:
+        reading.saw_ending(reply.get("stop_reason", "end_turn"))
+        for block in reply["content"]:
+            _read_block(block, reading)
+
+    def with_limit(self, body: Json, tokens: int) -> Json | None:
+        # A budget for thinking must be under the limit, and a smaller budget would be another model.
+        budget = thinking.get("budget_tokens") if isinstance(thinking := body.get("thinking"), dict) else None
+        return None if isinstance(budget, int) and budget >= tokens else super().with_limit(body, tokens)
 
     def answer_pieces(self, reply: Json) -> Iterator[Piece]:
         streamed = [(reply.get("index"), reply.get("content_block") or reply.get("delta") or {})]
@@ -60,3 +75,8 @@ class MessagesApi(Api):
 
     def reported_usage(self, reading: Reading) -> Usage | None:
         return anthropic_usage(reading.usage)
+
+
+def _read_block(block: Json, reading: Reading) -> None:
+    reading.saw_text(block.get("text"))
+    reading.has_action |= block.get("type") not in ("text", "thinking", "redacted_thinking")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -9,21 +10,13 @@ import orjson
 from proberoute.backends.apis.api import TEXT, Api, Event, InvalidRequestError, Json, Piece, Reading
 from proberoute.backends.state import state_in
 
-_QUIET = (
-    "response.created",
-    "response.queued",
-    "response.in_progress",
-    "response.output_item.added",
-    "response.content_part.added",
-    "response.reasoning_summary_part.added",
-    "keepalive",
-)
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.cancelled")
 
 
 class ResponsesApi(Api):
     name = "responses"
     path = "/responses"
-    answer_field = "output"
+    history_field, limit_field, answer_field = "input", "max_output_tokens", "output"
     text_event = re.compile(
         rb'event: response\.[\w.]+\.delta\ndata: \{(?>[^\r\n]*?"delta": ?%b)[^\r\n]*+\n\n' % TEXT
     )
@@ -40,25 +33,36 @@ class ResponsesApi(Api):
         return [{"role": "system", "content": instructions}, *items] if instructions else items
 
     def read_event(self, event: Json, reading: Reading) -> Event:
+        kind, response = event.get("type"), event.get("response") or {}
         if "delta" in event:
             reading.saw_output(event["delta"])
-            return Event.OUTPUT
-        kind, response = event.get("type"), event.get("response") or {}
+            reading.saw_text(kind == "response.output_text.delta" and event["delta"])
+            return Event.OTHER
         reading.usage = response.get("usage") or reading.usage
         reading.completion_id = response.get("id") or reading.completion_id
         reading.service_tier = response.get("service_tier") or reading.service_tier
         reading.state += state_in(event)
-        reading.web_searches += kind == "response.output_item.done" and _is_search(event.get("item"))
+        if kind == "response.output_item.done":
+            reading.web_searches += _is_search(event["item"])
+            _read_item(event["item"], reading)
         if kind in ("error", "response.failed") or event.get("error"):
-            reading.error = response.get("error") or event.get("error") or event
+            reading.error = reading.error or response.get("error") or event.get("error") or event
             return Event.ERROR
-        if kind in ("response.completed", "response.incomplete", "response.cancelled"):
-            reading.finishes += 1
-            return Event.END
-        return Event.QUIET if kind in _QUIET else Event.OUTPUT
+        if kind not in _LAST_EVENTS:
+            return Event.OTHER
+        with suppress(AttributeError, TypeError):
+            self.read_answer({"output": (), **response, "status": kind.removeprefix("response.")}, reading)
+        return Event.END
 
-    def read_answer(self, answer: list[Any], reading: Reading) -> None:
-        reading.finishes, reading.web_searches = 1, sum(map(_is_search, answer))
+    def read_answer(self, reply: Json, reading: Reading) -> None:
+        status, details = reply.get("status", "completed"), reply.get("incomplete_details")
+        if status in ("queued", "in_progress"):  # a background response, whose answer is yet to be written
+            reading.is_pending = True
+            return
+        reading.saw_ending(details.get("reason") if isinstance(details, dict) and details else status)
+        reading.web_searches = sum(map(_is_search, reply["output"])) or reading.web_searches
+        for item in reply["output"]:
+            _read_item(item, reading)
 
     def answer_pieces(self, reply: Json) -> Iterator[Piece]:
         kind, at = reply.get("type"), reply.get("output_index")
@@ -81,6 +85,14 @@ class ResponsesApi(Api):
         # The API puts the error's fields at the top. The SDK raises only if they are also under `error`.
         event = {**error, "type": "error", "sequence_number": events_sent, "error": error}
         return b"event: error\ndata: " + orjson.dumps(event) + b"\n\n"
+
+
+def _read_item(item: Json, reading: Reading) -> None:
+    reading.has_action |= item.get("type") not in ("message", "reasoning")
+    for part in item.get("content") or () if item.get("type") == "message" else ():
+        reading.saw_text(part.get("text"))
+        if part.get("refusal"):
+            reading.odd_ending = "refusal"
 
 
 def _is_search(item: Any) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,8 +17,7 @@ from proberoute.probes.final_answer import final_answer, without_thinking
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import Probe
-
-_ENCODER_THREAD = ThreadPoolExecutor(1, "picker")  # one reading already uses every core
+from proberoute.probes.queue import EncoderQueue, NoPredictionError
 
 
 class Answered(Protocol):
@@ -29,7 +28,10 @@ class Answered(Protocol):
 
 
 class Picker:
-    def __init__(self, name: str, sampling: Sampling, probe: Probe | None) -> None:
+    def __init__(
+        self, name: str, sampling: Sampling, probe: Probe | None, encoder: EncoderQueue | None = None
+    ) -> None:
+        self._encoder = encoder or EncoderQueue()
         self._head, self._probe = sampling.of, probe if sampling.pick == "answer_head" else None
         if sampling.pick == "answer_head" and not (probe and sampling.of in probe.checked_heads):
             raise ConfigError(
@@ -41,7 +43,10 @@ class Picker:
         if not self._probe or any(_tool_calls(answer.text) for answer in answers):
             return await vote(messages, answers)
         texts = [answer.text for answer in answers]
-        return await asyncio.wrap_future(_ENCODER_THREAD.submit(self._likeliest, messages, texts))
+        try:
+            return await self._encoder.run(partial(self._likeliest, messages, texts))
+        except NoPredictionError:  # the answers are paid for, and a vote needs no encoder
+            return await vote(messages, answers)
 
     def _likeliest(self, messages: Messages, texts: list[str]) -> int:
         assert self._probe

@@ -72,7 +72,7 @@ groups:
 
       - alert: ProberouteConversationsRefused
         expr: |
-          sum by (namespace, job) (rate(proberoute_refusals_total{code=~"store_unavailable|previous_response_not_found"}[5m])) > 0
+          sum by (namespace, job) (rate(proberoute_refusals_total{code=~"store_unavailable|response_not_found"}[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

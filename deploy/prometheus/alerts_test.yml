@@ -111,8 +111,8 @@ tests:
   - name: follow-ups keep missing their record
     interval: 1m
     input_series:
-      - {series: 'proberoute_refusals_total{job="proberoute-ill", code="previous_response_not_found"}', values: 0+1x30}
-      - {series: 'proberoute_refusals_total{job="proberoute-well", code="previous_response_not_found"}', values: 0 1x30}
+      - {series: 'proberoute_refusals_total{job="proberoute-ill", code="response_not_found"}', values: 0+1x30}
+      - {series: 'proberoute_refusals_total{job="proberoute-well", code="response_not_found"}', values: 0 1x30}
     alert_rule_test: [{alertname: ProberouteConversationsRefused, eval_time: 10m, exp_alerts: []}]
     promql_expr_test:
       - expr: count by (job) (ALERTS{alertname="ProberouteConversationsRefused", alertstate="firing"})

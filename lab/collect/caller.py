@@ -3,14 +3,16 @@
 import asyncio
 import time
 
-import httpx
 import stamina
 
-from proberoute.backends.client import NETWORK_ERRORS, BackendClient, never_sent
+from proberoute.backends.apis import CHAT
+from proberoute.backends.attempt import Attempt
+from proberoute.backends.backend import Backend
+from proberoute.backends.request import ModelRequest
 from proberoute.lab.collect.budget import Budget, NoAnswer
 from proberoute.lab.collect.journal import Answer, Call, Journal
 from proberoute.lab.collect.pacing import Pace
-from proberoute.lab.collect.replies import describe_failure, read_answer, retry_after_s
+from proberoute.lab.collect.replies import answer_of, describe_failure, retry_after_s
 from proberoute.router.config import BackendConfig
 
 ATTEMPTS = 5
@@ -26,7 +28,7 @@ class _MayPass(NoAnswer):
 
 class Caller:
     def __init__(self, backend: BackendConfig, journal: Journal, budget: Budget, pace: Pace) -> None:
-        self.client = BackendClient(backend)
+        self.client = Backend(backend).hosting(backend.model)
         self.given_up: str | None = None  # why no more calls go to this backend
         self.price = backend.resolved_price()
         self._journal, self._budget, self._pace = journal, budget, pace
@@ -66,37 +68,34 @@ class Caller:
     async def _call(self, call: Call) -> Answer | None:
         """None when the backend asks us to slow down, which uses up no attempt."""
         async with self._pace.turn(self._check) as started:
-            expected = self._budget.expected_usage(call)
-            expected_usd = expected.cost_usd(self.price)
+            expected_usd = self._budget.expected_usage(call).cost_usd(self.price)
             async with self._budget.reserve(expected_usd):
-                try:
-                    response = await self.client.post("/chat/completions", call.body)
-                except NETWORK_ERRORS as error:
-                    if never_sent(error):
-                        raise _MayPass("cannot connect") from error
-                    self._budget.pay_for_lost_call(expected_usd)
-                    raise _MayPass(f"no reply ({type(error).__name__})") from error
-                content = self.client.redact_answer(response.content)
-                if response.is_success and (
-                    answer := read_answer(content, expected.input_tokens, self.price)
-                ):
+                # The body is already as this backend wants it, since the journal knows a call by its body.
+                attempt = Attempt(ModelRequest(CHAT, call.body), self.client)
+                await attempt.complete()
+                if answer := answer_of(attempt):
                     self._budget.pay_for(call, answer)
                     self._pace.answered()
                     self._limited_since = None
                     return answer
-                self._handle_failure(response, started)
+                if attempt.fault and not attempt.headers:
+                    if not attempt.fault.is_billed:
+                        raise _MayPass("cannot connect")
+                    self._budget.pay_for_lost_call(expected_usd)
+                    raise _MayPass(f"no reply ({attempt.fault.code})")
+                self._handle_failure(attempt, started)
                 return None
 
-    def _handle_failure(self, response: httpx.Response, started: float) -> None:
+    def _handle_failure(self, attempt: Attempt, started: float) -> None:
         """Returns only for a rate limit that is worth waiting out."""
-        status, reason = response.status_code, describe_failure(response, self.client)
-        wait_s = retry_after_s(response.headers)
-        if status == 429 and b"Request too large" in response.content:
+        status, reason, wait_s = attempt.status, describe_failure(attempt), retry_after_s(attempt.headers)
+        error = attempt.fault.as_body("") if attempt.fault else b""
+        if status == 429 and b"Request too large" in error:
             raise NoAnswer(reason)  # one prompt is over the whole limit of tokens a minute: no wait helps
         if status == 429 or wait_s:
             self._limited_since = self._limited_since or started
             waited_s = time.monotonic() - self._limited_since + (wait_s or 0)
-            if waited_s > RATE_LIMIT_PATIENCE_S or b"insufficient_quota" in response.content:
+            if waited_s > RATE_LIMIT_PATIENCE_S or b"insufficient_quota" in error:
                 self.given_up = reason
                 raise NoAnswer(reason)
             self._pace.refused(started, 1 if wait_s is None else max(wait_s, 0.05))
@@ -104,7 +103,7 @@ class Caller:
                 return
         if status in _HOPELESS:
             self.given_up = reason
-        if response.is_success:
+        if status < 300:
             raise _MayPass(f"not a finished chat completion ({reason})")
         raise (_MayPass if status >= 500 or status in (408, 409) else NoAnswer)(reason)
 

@@ -1,30 +1,22 @@
 """Read a backend's reply as an answer, or as the reason why there is none."""
 
-import json
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-import httpx
-
-from proberoute.backends.apis import CHAT
-from proberoute.backends.apis.api import Reading
-from proberoute.backends.client import BackendClient, json_object
-from proberoute.backends.transcript import answer_text
+from proberoute.backends.attempt import Attempt
+from proberoute.backends.errors import Headers
 from proberoute.lab.collect.journal import Answer
-from proberoute.router.prices import Price
 
 
-def read_answer(content: bytes, input_tokens: int, price: Price) -> Answer | None:
-    """None unless this is a finished completion. `input_tokens` stands in where usage is not reported."""
-    reply, reading = json_object(content), Reading()
-    CHAT.read_reply(reply, reading)
-    if reading.error or not reading.finishes or (text := answer_text(CHAT, reply)) is None:
+def answer_of(attempt: Attempt) -> Answer | None:
+    """None unless this is a finished completion."""
+    if attempt.fault or not attempt.reading.finishes or (text := attempt.answer.text) is None:
         return None
-    usage = CHAT.billed_usage(reading, input_tokens)
-    cost_usd, first_token = usage.cost_usd(price), _first_token(reply["choices"][0])
-    return Answer(text, reading.cut_off, usage.input_tokens, usage.output_tokens, cost_usd, first_token)
+    receipt, first_token = attempt.receipt(), _first_token(attempt.reply["choices"][0])
+    tokens = receipt.usage.input_tokens, receipt.usage.output_tokens
+    return Answer(text, attempt.reading.cut_off, *tokens, receipt.cost_usd or 0, first_token)
 
 
 def _first_token(choice: dict[str, Any]) -> dict[str, float]:
@@ -34,18 +26,14 @@ def _first_token(choice: dict[str, Any]) -> dict[str, float]:
     return {}
 
 
-def describe_failure(response: httpx.Response, client: BackendClient) -> str:
+def describe_failure(attempt: Attempt) -> str:
     """The status, and the start of what the backend says, without its key or any terminal escape."""
-    try:
-        error = json.loads(client.redact(response.content))["error"]
-        message = str(error["message"] if isinstance(error, dict) else error)
-    except (ValueError, LookupError, TypeError):
-        message = response.reason_phrase
-    shown = "".join(filter(str.isprintable, message[:160]))
-    return f"HTTP {response.status_code}: {shown}"
+    message = str(attempt.fault.as_object().get("message")) if attempt.fault else "it holds no answer"
+    return f"HTTP {attempt.status}: {''.join(filter(str.isprintable, message[:160]))}"
 
 
-def retry_after_s(headers: httpx.Headers) -> float | None:
+def retry_after_s(reply_headers: Headers) -> float | None:
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in reply_headers}
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):

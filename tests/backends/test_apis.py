@@ -68,7 +68,7 @@ def mutated(node, draw):
 def holds_only_output(api, event):
     reading = Reading()
     kind = api.read_event(json_object(event_data(event)), reading)
-    return kind is Event.OUTPUT and not (reading.usage or reading.finishes or reading.error or reading.state)
+    return kind is Event.OTHER and not (reading.usage or reading.finishes or reading.error or reading.state)
 
 
 @each_api

@@ -1,4 +1,3 @@
-import asyncio
 import json
 
 import pytest
@@ -57,15 +56,9 @@ STREAMED = {
 
 
 def streamed_text(api, raw, size):
-    async def chunks():
-        for start in range(0, len(raw), size):
-            yield raw[start : start + size]
-
-    async def relayed():
-        return b"".join([piece async for piece in answer.gathering(chunks())])
-
     answer = Transcript(api)
-    assert asyncio.run(relayed()) == raw
+    for start in range(0, len(raw), size):
+        answer.add_chunk(raw[start : start + size])
     return answer.text
 
 

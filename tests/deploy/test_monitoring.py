@@ -3,13 +3,15 @@
 import json
 import re
 from itertools import product
+from types import SimpleNamespace
 
 import yaml
 
 from deploy.generate import generated_files
+from proberoute.router.config import SpotChecks
 from proberoute.router.watching import Loss, Status
 from proberoute.server.metrics import Metrics
-from proberoute.server.watch.metrics import Readings
+from proberoute.store.spot_checks import Spending
 from tests.deploy.programs import DEPLOY, ROOT, output
 
 ALERTS = DEPLOY / "prometheus/alerts.yml"
@@ -50,7 +52,12 @@ def test_alerts_read_only_series_that_a_new_gateway_has():
     metrics.probe.labels("version", "trained")
     metrics.store.cap.labels("total", "day")
     metrics.store.cap_spent.labels("total", "day")
-    metrics.spot_checks.show(Readings(Status(1, Loss(0, 0, 0), False, 1, 0, 0, False), 1, 0, 1, False, None))
+    status = Status(1, Loss(0, 0, 0), False, 1, 0, 0, False)
+    ledger = SimpleNamespace(status=status, spending=Spending(0, 0), reliability_by_feedback=None)
+    settings = SpotChecks(daily_cap_usd=1)
+    metrics.spot_checks.show(
+        SimpleNamespace(ledger=ledger, settings=settings, probability=1, is_retreating=False)
+    )
     samples = [sample for family in metrics.collect() for sample in family.samples]
     for name, label, values in re.findall(r'(proberoute_\w+)(?:\{(\w+)=~?"(.*?)"\})?', ALERTS.read_text()):
         present = [sample.labels.get(label, "") for sample in samples if sample.name == name]

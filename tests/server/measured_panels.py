@@ -27,7 +27,7 @@ def send_measured_traffic(rig, loop):
     for reply, score in zip(asked[:2], (1, 0.5), strict=True):
         rig.post("/feedback", json={"id": reply.headers["x-proberoute-request-id"], "score": score})
     eventually(lambda: not rig._service.gateway.gate.in_flight)
-    loop.run(rig._service.gateway.watch.settle())
+    loop.run(rig._service.gateway.monitors["auto"].settle())
     eventually(lambda: rig.metric("feedback_total") == 2 and not rig.metric("store_backlog_rows"))
     # These counts are set by hand; other tests show that the gateway keeps them.
     metrics = rig._service.metrics

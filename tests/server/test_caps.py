@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import openai
 import pytest
 
+from proberoute.engine import logs
 from proberoute.probes.errors import ConfigError
-from proberoute.server import logs
 from proberoute.server.gate import key_digests
-from proberoute.server.loss_header import HEADER
+from proberoute.server.gateway import LOSS_HEADER as HEADER
 from tests.server.mock_backend import answer, stream
 from tests.server.replies import DONE, chunk
 from tests.server.rig import EASY, HARD, eventually, route_of, user

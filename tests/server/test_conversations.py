@@ -1,6 +1,6 @@
 import pytest
 
-from proberoute.server import pins
+from proberoute.engine import pins
 from tests.server import replies
 from tests.server.mock_backend import answer, failure, stream
 from tests.server.replies import DONE, chunk, named, tool_call
@@ -45,7 +45,7 @@ SEALED = [
     ("/responses", answer(replies.response(before=[ENCRYPTED])), ENCRYPTED),
     ("/responses", stream(*replies.response_events(before=[ENCRYPTED])), ENCRYPTED),
     ("/messages", answer(replies.message(before=[THINKING])), assistant([THINKING])),
-    ("/messages", stream(SIGNATURE_DELTA, *replies.message_events()[3:]), assistant([THINKING])),
+    ("/messages", stream(SIGNATURE_DELTA, *replies.message_events()[2:]), assistant([THINKING])),
     (CHAT, answer(replies.completion(tool_calls=[SIGNED_CALL])), assistant(None, tool_calls=[SIGNED_CALL])),
 ]
 
@@ -69,11 +69,11 @@ def test_conversations_whose_call_ids_collide_keep_their_own_backends(rig):
     assert route_of(rig.ask([user(HARD), *LOOPS[CHAT]])) == ("strong", "tool_loop")
 
 
-def test_a_tool_loop_does_not_fall_back_but_moves_up_when_it_outgrows_its_backend(start):
+def test_a_tool_loop_moves_up_when_its_backend_fails_or_is_outgrown(start):
     rig = start(cheap={"context_window": 4096})
     rig.cheap.will(CALLS[0][1], failure(503))
     rig.ask()
-    assert rig.ask([user(EASY), *LOOPS[CHAT]]).status_code == 503
+    assert route_of(rig.ask([user(EASY), *LOOPS[CHAT]])) == ("strong", "fallback")
     assert route_of(rig.ask([user(EASY), *LOOPS[CHAT]], max_tokens=5000)) == ("strong", "too_long")
 
 
@@ -109,25 +109,30 @@ def test_a_previous_response_pins_its_backend_and_never_fails_over(rig, streamed
     assert not rig.strong.seen
 
 
-def test_an_unknown_previous_response_is_a_clear_error_unless_a_backend_is_named(rig):
+def test_a_previous_response_from_before_the_gateway_goes_to_the_reference(rig):
     response = rig.ask(path="/responses", previous_response_id="resp_elsewhere")
-    assert (response.status_code, response.json()["error"]["param"]) == (400, "previous_response_id")
-    assert (
-        rig.ask(path="/responses", previous_response_id="resp_elsewhere", model="strong").status_code == 200
-    )
+    assert route_of(response) == ("strong", "backend_state")
+
+
+def test_a_stored_conversation_moves_up_within_one_account_and_never_down(start):
+    rig = start()
+    rig.reload(strong={"base_url": rig.cheap.url})
+    rig.cheap.will(*(answer(replies.response(response_id=name)) for name in ("resp_1", "resp_2", "resp_3")))
+    rig.ask(EASY, "/responses")
+    turns = [(EASY, "resp_1"), (HARD, "resp_2"), (EASY, "resp_3")]
+    answered = [route_of(rig.ask(text, "/responses", previous_response_id=last))[0] for text, last in turns]
+    assert answered == ["cheap", "strong", "strong"]
 
 
 @pytest.mark.parametrize(("path", "reply", "turn"), SEALED)
-def test_sealed_reasoning_returns_to_the_backend_that_made_it(rig, path, reply, turn):
-    history = [user(EASY), turn, user(HARD)]
-    assert route_of(rig.ask([user(EASY), turn, user(EASY)], path)) == (
-        "strong",
-        "backend_state",
-    )  # origin unknown
-    rig.cheap.will(reply, failure(500))
+def test_sealed_reasoning_goes_only_to_its_maker_and_holds_no_hard_turn_back(rig, path, reply, turn):
+    assert route_of(rig.ask([user(EASY), turn, user(EASY)], path)) == ("strong", "backend_state")
+    assert b"sealed" in rig.strong.seen[-1].raw  # it is from before the gateway
+    rig.cheap.will(reply)
     rig.ask(EASY, path)
-    response = rig.ask(history, path)
-    assert (response.status_code, route_of(response)) == (500, ("cheap", "backend_state"))
+    assert route_of(rig.ask([user(EASY), turn, user(EASY)], path)) == ("cheap", "routed")
+    assert route_of(rig.ask([user(EASY), turn, user(HARD)], path)) == ("strong", "routed")
+    assert b"sealed" in rig.cheap.seen[-1].raw and b"sealed" not in rig.strong.seen[-1].raw
 
 
 def test_sealed_reasoning_outranks_a_tool_loop(rig):

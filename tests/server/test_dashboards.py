@@ -177,7 +177,7 @@ def test_every_panel_shows_the_traffic_that_two_replicas_served(start, http, loo
         "By status": rates(_200=7, _503=1),
         "Failed calls": rates(cheap__server_error=1, strong__server_error=1),
         "Fallbacks": rates(cheap=1),
-        "Refusals": rates(previous_response_not_found=1),
+        "Refusals": rates(response_not_found=1),
         "To decide": quantiles(pages, weights, "decision_seconds", (0.5, 0.99), [""]),
         "To first token": quantiles(pages, weights, "first_token_seconds", (0.5, 0.99), backends),
         "In all": quantiles(pages, weights, "request_seconds", (0.5, 0.99), backends),

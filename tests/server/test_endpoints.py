@@ -1,3 +1,5 @@
+from dataclasses import asdict
+
 import pytest
 
 from tests.server.replies import PATHS
@@ -20,7 +22,7 @@ def test_route_decides_as_the_python_api_does_while_backends_are_down(start):
     decision = rig.post("/route", json={"messages": [user(EASY)]}).json()
     expected = rig.router.route(EASY)
     assert (decision["backend"], decision["reason"]) == (expected.backend, expected.reason)
-    assert decision["candidates"] == [pytest.approx(vars(candidate)) for candidate in expected.candidates]
+    assert decision["candidates"] == [pytest.approx(asdict(candidate)) for candidate in expected.candidates]
     assert rig.get("/healthz").status_code == rig.get("/readyz").status_code == 200
 
 

@@ -7,7 +7,7 @@ import anthropic
 import openai
 import pytest
 
-from proberoute.server import stream as stream_module
+from proberoute.backends import attempt
 from tests.server import replies
 from tests.server.mock_backend import DIE, HANG, answer, drop_connection, failure, stream
 from tests.server.replies import DONE, ERROR_EVENTS, PATHS, STREAMED, chunk
@@ -73,27 +73,13 @@ def test_an_unreachable_or_silent_backend_falls_back(start):
     assert rig.ask(model="cheap").status_code == 504
 
 
-def test_the_clients_own_mistake_is_relayed_not_retried(rig):
-    rig.cheap.will(failure(400, "temperature must be under 2"))
+def test_a_request_that_the_reference_refuses_goes_no_further(start):
+    rig = start(spare={"head": "strong", "price": {"input": 50, "output": 50}}, reference="strong")
+    rig.cheap.will(failure(400))
+    rig.strong.will(failure(400, "temperature must be under 2"))
     response = rig.ask()
     assert (response.status_code, response.json()["error"]["message"]) == (400, "temperature must be under 2")
-    assert not rig.strong.seen
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        "Unrecognized request argument supplied: reasoning_effort",
-        "max_tokens: 64000 > 8192, which is the maximum allowed number of output tokens",
-        '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set',
-        "Conversation roles must alternate user/assistant/user/assistant/...",
-        "output_config: Extra inputs are not permitted",
-        "Your credit balance is too low to access the API.",
-    ],
-)
-def test_a_refusal_that_is_about_the_backend_falls_back(rig, message):
-    rig.cheap.will(failure(400, message))
-    assert route_of(rig.ask()) == ("strong", "fallback")
+    assert not rig.spare.seen
 
 
 def test_a_plain_reply_to_a_request_for_a_stream_falls_back(rig):
@@ -191,7 +177,7 @@ def test_a_finished_answer_needs_no_done_but_every_answer_must_finish(rig):
 
 
 def test_opening_events_are_held_only_for_a_while(start, monkeypatch):
-    monkeypatch.setattr(stream_module, "HOLD_S", 0.05)
+    monkeypatch.setattr(attempt, "HOLD_S", 0.05)
     rig = start(faults={"heartbeat_s": 1})
     rig.cheap.will(stream(chunk(role="assistant"), HANG))
     with rig.open_stream() as response:

@@ -60,7 +60,7 @@ def test_half_an_emoji_is_scored_and_sent_on(rig):
 
 
 def test_a_plain_reply_and_its_headers_arrive_unchanged(rig):
-    body = b'{ "choices": [],\n "novel": 1.50, "logprob": -Infinity }'
+    body = b'{ "choices": [{"message": {"content": "Hi"}}],\n "novel": 1.50, "logprob": -Infinity }'
     headers = {"content-type": "application/json", "x-ratelimit-remaining-tokens": "9", "set-cookie": "a=b"}
     rig.cheap.will(answer(body, headers=headers))
     response = rig.ask()
@@ -157,6 +157,7 @@ def test_a_backend_that_refuses_stream_options_is_asked_without_them(rig):
 def test_one_clients_bad_request_does_not_switch_usage_off(rig):
     refusal = failure(400, "Bad temperature in {'temperature': 9, 'stream_options': {}}")
     rig.cheap.will(refusal, refusal)
+    rig.strong.will(refusal, refusal)
     assert rig.ask(stream=True, temperature=9).status_code == 400
     rig.ask(stream=True)
     assert "stream_options" in rig.cheap.seen[-1].body

@@ -81,8 +81,8 @@ def any_object(rng, depth=3, keys=KEYS):
 
 @pytest.mark.parametrize("path", PATHS)
 def test_odd_requests_are_answered_or_refused(start, predict, path, monkeypatch):
-    for wait in ("_BOUND_PATIENCE_S", "_CALL_PATIENCE_S"):  # for a replica that this test does not have
-        monkeypatch.setattr(f"proberoute.server.conversations.{wait}", 0)
+    for wait in ("STATE_PATIENCE_S", "CALL_PATIENCE_S"):  # for a replica that this test does not have
+        monkeypatch.setattr(f"proberoute.engine.conversations.{wait}", 0)
     picky = {"reasoning_history": "strip", "developer_role": False, "max_tool_id_length": 9, "model": "gpt-5"}
     rig = start(
         predict=lambda texts: predict([EASY] * len(texts)),

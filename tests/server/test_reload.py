@@ -13,7 +13,7 @@ from tests.server.rig import EASY, HARD, assistant, closed_port_url, route_of, u
 SEALED = {"type": "reasoning", "encrypted_content": "sealed"}
 FOLLOW_UPS = [
     {"prompt": HARD, "previous_response_id": "resp_1"},
-    {"prompt": [user(EASY), SEALED, user(HARD)]},
+    {"prompt": [{"type": "item_reference", "id": "msg_1"}, user(HARD)]},
 ]
 
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
+from proberoute.engine.logs import writing_logs
 from proberoute.server.exchange import Exchange
 from proberoute.server.gate import is_open_to
-from proberoute.server.logs import writing_logs
 from tests.server import replies
 from tests.server.mock_backend import answer, failure, stream
 from tests.server.replies import PATHS, chunk
@@ -50,7 +50,7 @@ def test_metrics_need_a_key_through_a_proxy_or_from_a_public_address(keyed):
     assert rig.get("/readyz", headers=proxied).status_code == 200
     scope = {"method": "GET", "path": "/metrics", "query_string": b"", "headers": []}
     for address, is_open in {"10.1.2.3": True, "fd00::1": True, "11.1.2.3": False, "2600::1": False}.items():
-        assert is_open_to(Exchange(scope | {"client": (address, 1)}, None, None)) == is_open
+        assert is_open_to(Exchange(scope | {"client": (address, 1)}, None, None, None)) == is_open
 
 
 def test_each_sdks_key_opens_the_gateway_and_stops_there(keyed):

@@ -11,9 +11,10 @@ from contextlib import ExitStack, suppress
 import pytest
 import uvloop
 
-from proberoute.server import connection, exchange
-from proberoute.server.listening import Server, bound_socket, listen
-from proberoute.server.serving import uvicorn_config
+from proberoute.server import exchange
+from proberoute.server.process import connection
+from proberoute.server.process.listening import Server, bound_socket, listen
+from proberoute.server.process.serving import uvicorn_config
 from proberoute.store.schema import requests
 from tests.server import replies
 from tests.server.mock_backend import HANG, answer, stream

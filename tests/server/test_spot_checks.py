@@ -4,10 +4,10 @@ import threading
 import pytest
 from sqlalchemy import text
 
+from proberoute.learn.monitor import monitor as watching
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.folder import save_probe
 from proberoute.probes.probe import Probe
-from proberoute.server.watch import watch as watching
 from proberoute.store import spot_checks as stored
 from tests.probes.planted_answers import SURE, TOSS_UP, UNSURE, planted_with_answers
 from tests.server import replies
@@ -47,7 +47,7 @@ def checks(judge):
 def settled(loop):
     def rows(rig):
         eventually(lambda: not rig._service.gateway.gate.in_flight)
-        loop.run(rig._service.gateway.watch.settle())
+        loop.run(rig._service.gateway.monitors["auto"].settle())
         return rig.rows(stored.spot_checks)
 
     return rows
@@ -118,7 +118,7 @@ def test_requests_with_side_effects_are_never_sent_twice(start, checks, settled)
     sent = [
         rig.ask(path="/responses", previous_response_id=first.json()["id"]),
         rig.ask(path="/responses", background=True),
-        rig.ask(path="/messages", container="c1"),
+        rig.ask(path="/messages", enable_search=True),
         rig.ask([user(picture)]),
         rig.ask(n=2),
     ]
@@ -191,8 +191,8 @@ def test_replicas_keep_the_cap_together_even_if_every_answer_is_the_longest(star
 
 def test_logged_probability_is_the_one_drawn_with_as_the_cap_binds(start, checks, settled, monkeypatch):
     rig, offered = start(**checks(daily_cap_usd=0.2)), []
-    watch = rig._service.gateway.watch
-    monkeypatch.setattr("proberoute.server.watch.ledger.hours_to_midnight", lambda: 12)
+    watch = rig._service.gateway.monitors["auto"]
+    monkeypatch.setattr("proberoute.learn.monitor.ledger.hours_to_midnight", lambda: 12)
     monkeypatch.setattr(watching._CHANCE, "random", lambda: 0.0)
     for _ in range(5):
         offered.append(watch.probability)
@@ -245,11 +245,12 @@ def test_a_retreat_counts_no_loss_for_a_draft_that_verify_would_reject(
     save_probe(probe := planted_with_answers(), tmp_path / "probe")
     monkeypatch.setattr(Probe, "encoder", probe.encoder)
     rig = start(tmp_path / "probe", probe.predict, verify=True, policy={"cost_weight": 300}, **checks())
-    rig._service.gateway.watch.retreats, judge.right = lambda: True, {"strong"}
+    monkeypatch.setattr(watching.QualityMonitor, "is_retreating", True)
+    judge.right = {"strong"}
     for draft, loss in [(UNSURE, 0), (SURE, 0.5)]:
         rig.cheap.will(answer(replies.completion(draft)))
         assert route_of(rig.ask(TOSS_UP)) == ("strong", "retreat")
-        assert settled(rig)[-1]["score"] == 0
+        assert settled(rig)[-1]["result"] == "judged"
         assert rig.metric("measured_loss_ratio", bound="estimate") == loss
 
 
@@ -279,7 +280,7 @@ def test_a_broken_store_stops_checks_but_neither_requests_nor_a_retreat(start, j
 
 def test_feedback_shows_how_much_the_judge_sees(start, judge, checks, settled, monkeypatch):
     monkeypatch.setattr(stored, "_FEWEST_SCORES", 2)
-    monkeypatch.setattr("proberoute.server.watch.ledger._FEEDBACK_EVERY_S", 0)
+    monkeypatch.setattr("proberoute.learn.monitor.ledger._FEEDBACK_EVERY_S", 0)
     rig = start(**checks())
     for said, score in [("cheap", 1), ("cheap", 1), ("wrong", 0), ("cheap", 0)]:
         rig.cheap.will(answer(replies.completion(said)))

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from sqlalchemy import event
 
-from proberoute.server import logs
+from proberoute.engine import logs
 from proberoute.store import database, store, writer
 from proberoute.store.schema import captures, requests
 from tests.server import replies

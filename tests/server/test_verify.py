@@ -1,11 +1,9 @@
-import threading
-
 import pytest
 
+from proberoute.backends import attempt
 from proberoute.probes.errors import ConfigError, EncoderError
 from proberoute.probes.folder import save_probe
 from proberoute.probes.probe import Probe
-from proberoute.server import verify
 from tests.probes.planted import TRAINING_EASY, TRAINING_HARD
 from tests.probes.planted_answers import SURE, TOSS_UP, UNSURE, planted_with_answers
 from tests.server import replies
@@ -112,29 +110,8 @@ def test_rejections_are_no_outage(checking):
     assert {rig.ask(TOSS_UP).headers["x-proberoute-reason"] for _ in range(4)} == {"escalated"}
 
 
-def test_a_long_stream_is_released_after_its_start_and_read_once(rig):
-    the_rest = threading.Event()
-    rig.cheap.will(
-        stream(*[replies.chunk(content=SURE)] * 13, the_rest, *[replies.chunk(content=UNSURE)] * 50, *GO_ON)
-    )
-    with rig.open_stream(TOSS_UP) as reply:  # the headers come while the backend still waits
-        assert reply.headers["x-proberoute-check"] == "accepted"
-        the_rest.set()
-        content = reply.read().decode()
-    assert (content.count(SURE), content.count(UNSURE)) == (13, 50) and content.endswith("[DONE]\n\n")
-    assert rig.metric("check_seconds_count") == 1
-
-
-def test_a_failing_stream_is_stopped_midway_and_handed_on(rig):
-    rig.cheap.will(stream(*[replies.chunk(content=UNSURE)] * 14, HANG))
-    reply = rig.ask(TOSS_UP, stream=True)
-    assert route_of(reply) == ("strong", "escalated") and "Sorry" not in reply.text
-    assert rig.cheap.hung_up.wait(10)
-    assert 0 < rig.record(reply)["draft_cost_usd"] < 400e-6
-
-
 def test_a_slow_draft_shows_only_heartbeats(checking, monkeypatch):
-    monkeypatch.setattr("proberoute.server.stream.HOLD_S", 0)
+    monkeypatch.setattr("proberoute.backends.attempt.HOLD_S", 0)
     rig = checking(faults={"heartbeat_s": 0.05})
     rig.cheap.will(stream(replies.chunk(content=UNSURE), 0.3, *GO_ON))
     reply = rig.ask(TOSS_UP, stream=True)
@@ -162,19 +139,17 @@ def test_a_draft_that_cannot_be_checked_is_not_trusted(rig, monkeypatch):
     def broken(*_):
         raise EncoderError("it is down")
 
-    monkeypatch.setattr(verify, "MAX_HELD_BYTES", 1000)
+    monkeypatch.setattr(attempt, "MAX_HELD_BYTES", 1000)
     rig.cheap.will(reply_with(""), stream(*[replies.chunk(reasoning="Hm.")] * 20, HANG), reply_with(SURE))
-    empty, endless = rig.ask(TOSS_UP), rig.ask(TOSS_UP, stream=True)
+    assert route_of(rig.ask(TOSS_UP)) == route_of(rig.ask(TOSS_UP, stream=True)) == ("strong", "fallback")
     monkeypatch.setattr(Probe, "check_answers", broken)
-    for reply in (empty, endless, rig.ask(TOSS_UP)):
-        assert (
-            route_of(reply) == ("strong", "escalated") and reply.headers["x-proberoute-check"] == "unchecked"
-        )
+    reply = rig.ask(TOSS_UP)
+    assert route_of(reply) == ("strong", "escalated") and reply.headers["x-proberoute-check"] == "unchecked"
 
 
 @pytest.mark.parametrize(
     "fields",
-    [{"tools": [{"type": "function", "function": {"name": "pay"}}]}, {"n": 2}, {"web_search_options": {}}],
+    [{"tools": [{"type": "code_interpreter"}]}, {"n": 2}, {"web_search_options": {}}],
 )
 def test_a_request_that_may_act_is_sent_once(rig, fields):
     reply = rig.ask(TOSS_UP, **fields)

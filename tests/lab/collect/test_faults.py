@@ -3,7 +3,6 @@ import itertools
 import socket
 import time
 
-import httpx
 import polars as pl
 import pytest
 from aiohttp import web
@@ -158,4 +157,4 @@ def test_two_hundred_calls_are_in_flight_by_default(rig):
     ],
 )
 def test_retry_after_is_read_in_each_of_its_forms(headers, expected):
-    assert retry_after_s(httpx.Headers(headers)) == expected
+    assert retry_after_s([(name.encode(), value.encode()) for name, value in headers.items()]) == expected

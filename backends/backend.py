@@ -1,0 +1,165 @@
+"""A backend while it is in use: what it can take, where it is served, and what a request may cost there."""
+
+import math
+import zlib
+from copy import copy
+from typing import Self
+
+from cachetools import TTLCache
+
+from proberoute.backends.client import Deployment
+from proberoute.backends.errors import HttpError
+from proberoute.backends.request import ModelRequest
+from proberoute.backends.usage import Usage
+from proberoute.probes.conversation import person_text
+from proberoute.router.config import BackendConfig, Faults
+from proberoute.router.known import MEDIA, known_features
+from proberoute.router.prices import Price, list_price
+
+SMALLEST_CACHED_PROMPT = 1024  # tokens
+_LARGEST_WINDOW = 2_000_000  # no model accepts more
+_LONG_ANSWER_TOKENS = 16_384  # about the most that an answer with no limit takes, until one takes more
+_USUAL_ANSWER_TOKENS = 500
+_RECENT_ANSWERS = 20
+_CONVERSATIONS, _CONVERSATION_AGE_S = 10_000, 3600
+
+
+class RecentUsage:
+    """What a backend's answers have taken lately. It stands in for usage that is not known."""
+
+    def __init__(self, output_tokens: float) -> None:
+        self.output_tokens, self.reasoning_tokens = output_tokens, 0.0
+        self.most_output_tokens = self.most_input_tokens = 0
+        self.longest_prompt = 0  # by our own estimate, of those that it answered
+        self._answers = 0
+
+    def add(self, usage: Usage, answers: int) -> None:
+        self._answers += 1
+        step = 1 / min(self._answers, _RECENT_ANSWERS)
+        self.output_tokens += step * (usage.output_tokens / answers - self.output_tokens)
+        self.reasoning_tokens += step * (usage.reasoning_tokens / answers - self.reasoning_tokens)
+        self.most_output_tokens = max(self.most_output_tokens, usage.output_tokens // answers)
+        self.most_input_tokens = max(self.most_input_tokens, usage.input_tokens)
+
+    @property
+    def long_answer_tokens(self) -> int:
+        return max(_LONG_ANSWER_TOKENS, 2 * self.most_output_tokens)
+
+
+class Backend:
+    def __init__(
+        self,
+        config: BackendConfig,
+        faults: Faults | None = None,
+        is_reference: bool = False,
+        accuracy: float = 0,
+        mean_output_tokens: float = _USUAL_ANSWER_TOKENS,
+    ) -> None:
+        """The last two are as the probe found them."""
+        self.config, self.name, self.is_reference = config, config.name, is_reference
+        self.accuracy, self.mean_output_tokens = accuracy, mean_output_tokens
+        self.deployments = [
+            Deployment(each, faults or Faults(), is_first=each is config) for each in config.places
+        ]
+        self.recent = RecentUsage(mean_output_tokens / config.calls)
+        self.price: Price | None = config.resolved_price()  # None only for a model that is passed through
+        self.passes_through = False
+        self.apis = config.apis or config.host.apis
+        self.window = config.resolved_context_window() or math.inf
+        self.cuts_prompts_at: int | None = None
+        self.gives_stream_usage = (
+            config.host.stream_usage if config.stream_usage is None else config.stream_usage
+        )
+        # The reference is where the user's traffic went before, so it is taken to read their media.
+        assumed = known_features(config.model) | (MEDIA if is_reference else frozenset())
+        self._refused = {feature for feature, accepted in config.accepts.items() if not accepted}
+        self._features = (assumed | set(config.accepts)) - self._refused
+        lacking = set() if is_reference else config.host.lacks_in_chat - set(config.accepts)
+        self._chat_features = self._features - lacking
+        self._last_used: TTLCache[int, int] = TTLCache(_CONVERSATIONS, _CONVERSATION_AGE_S)
+
+    def hosting(self, model: str) -> Self:
+        """This backend's host, as it serves another model. Requests go there unchanged."""
+        host = copy(self)
+        host.passes_through, host.window, host.recent = True, math.inf, copy(self.recent)
+        if model != self.config.model:
+            host.price = list_price(model[:200], self.config.base_url)
+        return host
+
+    def understands(self, request: ModelRequest) -> bool:
+        features = self._chat_features if request.api.name == "chat" else self._features
+        return request.api.name in self.apis and request.needs <= features
+
+    def has_room(self, request: ModelRequest) -> bool:
+        room = self.window - (request.max_output_tokens or 0)
+        if self.is_reference:  # mere doubt must not push a request away from it, to a weaker backend
+            return request.input_tokens <= room
+        return request.surely_fits(room)
+
+    def refusal(self, request: ModelRequest) -> HttpError | None:
+        """Why the config rules this backend out. What is merely assumed of it never refuses a request."""
+        if request.api.name not in self.apis:
+            message = f"backend {self.name!r} does not speak the {request.api.name} API (see its `apis`)"
+            return HttpError(400, "unsupported_api", message)
+        if self.passes_through:  # that model has a window and features of its own
+            return None
+        if lacking := request.needs & self._refused:
+            message = f"backend {self.name!r} does not accept {' or '.join(sorted(lacking))}"
+            return HttpError(400, "unsupported_feature", message)
+        window = self.config.context_window
+        if window and request.surely_exceeds(window) and request.body.get("truncation") != "auto":
+            message = (
+                f"the prompt is too long: about {request.input_tokens} tokens, and the maximum context "
+                f"length of backend {self.name!r} is {window} tokens"
+            )
+            return HttpError(400, "context_length_exceeded", message)
+        return None
+
+    def could_accept(self, request: ModelRequest) -> bool:
+        """False for a prompt that is so long that it is sure to be refused, and so to cost nothing."""
+        is_cut_to_fit = request.body.get("truncation") == "auto"
+        return is_cut_to_fit or not request.surely_exceeds(min(self.window, _LARGEST_WINDOW))
+
+    def cost_usd(self, request: ModelRequest, output_tokens: float) -> float:
+        """One call with answers of this length, at the dearest rate for a prompt: that of caching it."""
+        if self.price is None or not self.could_accept(request):
+            return 0
+        # A request that names stored state is billed for a history that we cannot see.
+        tokens = request.input_tokens + request.is_bound * self.recent.most_input_tokens
+        output_tokens = round(output_tokens * request.answers)
+        return Usage(tokens, output_tokens, cache_write_tokens=tokens).cost_usd(self.price)
+
+    def deployments_for(self, request: ModelRequest) -> list[Deployment]:
+        """Those that may take the request, starting where its conversation's state or cache is."""
+        deployments, home = self.deployments, request.home
+        if home and request.is_bound:
+            deployments = [each for each in deployments if each.account == home.account]
+        if len(deployments) < 2:
+            return deployments
+        if home in deployments:
+            return sorted(deployments, key=lambda each: each is not home)
+        # Every worker hashes a conversation to the same place. A short opening that comes again has no
+        # cache to keep, so it moves on, which spreads the load of equal requests.
+        key = _opening_hash(request)
+        is_new = request.input_tokens < SMALLEST_CACHED_PROMPT and not any(
+            turn.get("role") == "assistant" or "call_id" in turn for turn in request.history
+        )
+        first = (self._last_used[key] + is_new if key in self._last_used else key) % len(deployments)
+        self._last_used[key] = first
+        return deployments[first:] + deployments[:first]
+
+    def note_answer(self, request: ModelRequest, deployment: Deployment, usage: Usage) -> None:
+        self.recent.longest_prompt = max(self.recent.longest_prompt, request.input_tokens)
+        if not usage.estimated:
+            self.recent.add(usage, request.answers)
+        if len(self.deployments) > 1:
+            self._last_used[_opening_hash(request)] = self.deployments.index(deployment)
+
+    async def aclose(self) -> None:
+        for deployment in self.deployments:
+            await deployment.aclose()
+
+
+def _opening_hash(request: ModelRequest) -> int:
+    opening = next(filter(None, map(person_text, request.history)), "")
+    return zlib.crc32(f"{request.client}{opening[:2000]}{opening[-2000:]}".encode(errors="replace")) >> 8

@@ -1,0 +1,57 @@
+"""Tell a reply that only looks like an answer. Only a known good ending, with an answer, is a success."""
+
+from proberoute.backends.apis.api import Reading
+from proberoute.backends.client import json_value
+from proberoute.backends.request import ModelRequest
+from proberoute.backends.transcript import Transcript
+from proberoute.probes.conversation import message_text
+from proberoute.probes.final_answer import after_thinking
+
+SMALLEST_WINDOW = 500  # tokens. A smaller count is a placeholder, since no model would cut a prompt there
+_SAMPLED_CHARS = 100_000
+
+
+def botch_in(request: ModelRequest, reading: Reading, answer: Transcript) -> str | None:
+    """What is wrong with a reply that has ended, if anything."""
+    if reading.is_pending:
+        return None if request.body.get("background") else "it is not finished"
+    if reading.odd_ending:
+        return f"it ended with {reading.odd_ending!r}"
+    if reading.cut_off and not request.max_output_tokens:
+        return "it was cut off, though the request set no limit"
+    is_only_thinking = bool(answer.text) and not after_thinking(answer.text or "").strip()
+    if not reading.finishes or not (reading.has_action or (reading.has_text and not is_only_thinking)):
+        return "it holds no answer"
+    if any(_is_malformed(request, *call) for call in answer.tool_calls()):
+        return "a tool call is malformed"
+    return None
+
+
+def was_cut(request: ModelRequest, billed_input_tokens: int) -> bool:
+    """Whether the backend read only part of the prompt, as some do when it is over their window."""
+    if not SMALLEST_WINDOW <= billed_input_tokens < request.input_tokens * 2 / 3:
+        return False
+    if request.body.get("truncation") == "auto" or request.body.get("context_management"):
+        return False
+    # No tokenizer takes fewer than this. Reasoning, images and tools are left out, as hosts count them apart.
+    text = " ".join(map(message_text, request.history))
+    words = (sample := text[:_SAMPLED_CHARS]).split()
+    fewest = max(0.8 * len(words), sum(map(len, words)) / 9) * len(text) / max(len(sample), 1)
+    return billed_input_tokens < fewest
+
+
+def _is_malformed(request: ModelRequest, name: str, arguments: str) -> bool:
+    """A call to a tool that was not offered, or with arguments that are no JSON object."""
+    offered: dict[str | None, object] = {}
+    for tool in request.tools if isinstance(request.tools, list) else ():
+        inner = tool.get("function") or tool.get("custom") or tool if isinstance(tool, dict) else None
+        if not isinstance(inner, dict) or tool.get("type") not in (None, "function", "custom"):
+            offered[None] = "any"  # such a tool may bring others, which the request does not name
+        else:
+            offered[inner.get("name") and str(inner["name"])] = tool.get("type")
+    if name not in offered and offered and None not in offered:
+        return True
+    takes_json = offered.get(name, offered.get(None)) in (None, "function")
+    return takes_json and not (
+        name and isinstance(json_value((arguments or "{}").encode(errors="replace")), dict)
+    )

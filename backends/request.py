@@ -1,0 +1,201 @@
+"""One request for a generation, and what it asks of a backend."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from proberoute.backends.apis.api import Api, output_limit
+from proberoute.backends.client import Deployment, Json, encode_json
+from proberoute.backends.errors import HttpError
+from proberoute.backends.memory import MemoryShare
+from proberoute.backends.state import UNSIGNED, State, state_in, state_in_params
+from proberoute.probes.conversation import (
+    estimate_tokens,
+    fewest_tokens,
+    message_text,
+    most_tokens,
+    person_text,
+    scoring_text,
+)
+from proberoute.router.config import AUTO
+from proberoute.router.known import MEDIA, Feature
+
+LARGE_BYTES = 2**18  # work on a larger body is done in a thread, or it would hold up other requests
+
+_MEDIA: dict[str, Feature] = {
+    **dict.fromkeys(("image_url", "input_image", "image", "video_url", "computer_screenshot"), "images"),
+    **dict.fromkeys(("input_audio", "audio_url"), "audio"),
+    **dict.fromkeys(("file", "input_file", "document"), "files"),
+}
+_FEATURE_PARAMS: dict[str, Feature] = {
+    **dict.fromkeys(("tools", "functions"), "tools"),
+    **dict.fromkeys(("logprobs", "top_logprobs"), "logprobs"),
+    **dict.fromkeys(("stop", "stop_sequences"), "stop"),
+    "audio": "audio",
+}
+# Any other kind is run or defined by the provider. Another host may answer as if it were not there.
+_OWN_TOOLS = (None, "function", "custom")
+# Fields that make a provider keep something, or do more than answer.
+_SIDE_EFFECTS = ("background", "container", "thread", "plugins", "search_parameters", "enable_search")
+# Only what is named here is sent on, since a client's key can travel under any name.
+_HEADERS_SENT_ON = re.compile(
+    r"accept|user-agent|anthropic-(version|beta)|openai-beta|idempotency-key|trace(parent|state)"
+    r"|x-(client-)?request-id|http-referer|x-title|x-app"
+    # Hosts use these to keep a conversation where its cache is.
+    r"|.*((session|conv|conversation|thread)[-_]id|affinity|cache[-_](key|isolation-key)|turn-state)"
+)
+_QUERY_SENT_ON = frozenset(
+    {"api-version", "beta", "stream", "starting_after", "include", "include[]", "after", "limit", "order"}
+)
+
+
+class ModelRequest:
+    def __init__(
+        self,
+        api: Api,
+        body: Json,
+        client: str = "",
+        size_bytes: int = 0,
+        headers: Mapping[str, str] = {},
+        query: str = "",
+        memory: MemoryShare | None = None,
+    ) -> None:
+        """`client` is the digest of the client's key. `headers` and `query` are sent on as they are."""
+        self.api, self.body, self.client, self.size_bytes = api, body, client, size_bytes
+        self.headers, self.query, self.memory = headers, query, memory or MemoryShare()
+        self.model = requested_model(body)
+        self.history = api.history(body)
+        self.streams = body.get("stream") is True
+        self.tools = body.get("tools") or body.get("functions")
+        self._prompt = self.history
+        if self.tools:
+            self._prompt = [*self.history, {"content": encode_json(self.tools).decode()}]
+        self.input_tokens = estimate_tokens(self._prompt)
+        self.max_output_tokens = output_limit(body)
+        answers = body.get("n")
+        self.answers = int(min(answers, 10**6)) if isinstance(answers, (int, float)) and answers > 1 else 1
+        self.needs = frozenset(self._features())
+        self.needs_provider = _needs_provider(body)
+        self.text = scoring_text(self.history)
+        self.states = list(dict.fromkeys(self._states()))  # newest first
+        self.answered_call = self._answered_call()
+
+        self.loss_limit: float | None = None  # None: it did not ask for one of its own
+        self.keeps_text = False  # whether the text of a streamed answer is wanted afterwards
+        # Filled in by `Conversations.recall`:
+        self.makers: dict[State, Deployment | None] = {}  # None: its maker is gone, or was not looked up
+        self.home: Deployment | None = None  # where the conversation was last answered
+        self.is_bound = False  # it names something that only the account at `home` has
+        if size_bytes > LARGE_BYTES:  # while this is still in its thread
+            _ = self.prefix_keys, self.most_tokens, self.fewest_tokens
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether sending it again changes nothing anywhere, and all that it asks and gets is text."""
+        return not (
+            self.needs_provider
+            or self.needs & MEDIA
+            or self.answers > 1
+            or any(map(self.body.get, _SIDE_EFFECTS))
+            or any(state.kind == "stored" for state in self.states)
+        )
+
+    @cached_property
+    def prefix_keys(self) -> list[int]:
+        """A hash of each beginning of the history: an earlier request was one of them."""
+        keys = [hash(self.client)]
+        for turn in self.history:
+            keys.append(hash((keys[-1], message_text(turn))))
+        return keys[1:] or keys
+
+    @cached_property
+    def most_tokens(self) -> int:
+        return most_tokens(self._prompt)
+
+    @cached_property
+    def fewest_tokens(self) -> int:
+        return fewest_tokens(self._prompt)
+
+    def surely_fits(self, tokens: float) -> bool:
+        # No token is shorter than a byte, so most requests need no closer look.
+        if self.input_tokens * 4 <= tokens:
+            return True
+        return self.input_tokens * 4 / 3 <= tokens and self.most_tokens <= tokens
+
+    def surely_exceeds(self, tokens: float) -> bool:
+        return self.input_tokens > tokens and self.fewest_tokens > tokens
+
+    def _features(self) -> Iterator[Feature]:
+        body = self.body
+        yield from (feature for name, feature in _FEATURE_PARAMS.items() if body.get(name))
+        if self.answers > 1:
+            yield "n"
+        for name in ("response_format", "output_format", "text", "output_config"):
+            shape = holder.get("format", holder) if isinstance(holder := body.get(name), dict) else None
+            if isinstance(shape, dict) and shape.get("type") == "json_schema":
+                yield "json_schema"
+        for part in parts_of(self.history):
+            kind = part.get("type")
+            if isinstance(kind, str) and kind in _MEDIA:
+                yield _MEDIA[kind]
+            elif part.get("tool_calls") or kind in ("tool_use", "function_call"):
+                yield "tools"
+
+    def _states(self) -> Iterator[State]:
+        yield from state_in_params(self.body)
+        for turn in reversed(self.history):
+            if len(turn) == 2 and isinstance(turn.get("content"), str):
+                continue
+            # A tool's result may have fields of any name, so only a model's own turn holds reasoning.
+            kinds = ("stored", "item") if turn.get("role") == "user" else ("stored", "item", "sealed")
+            yield from (state for state in reversed(state_in(turn)) if state.kind in kinds)
+            if any(part.get("type") == "thinking" and not part.get("signature") for part in parts_of(turn)):
+                yield UNSIGNED
+
+    def _answered_call(self) -> State | None:
+        """The tool call whose result ends the history, if no person has spoken since."""
+        for turn in reversed(self.history):
+            for part in parts_of(turn):
+                call_id = part.get("tool_call_id") or part.get("tool_use_id") or part.get("call_id")
+                if isinstance(call_id, str) and turn.get("role") != "assistant":
+                    return State("call", call_id)
+            if person_text(turn):
+                break
+        return None
+
+
+def requested_model(body: Json) -> str:
+    model = body.get("model")
+    if not isinstance(model, (str, type(None))):
+        raise HttpError(400, "invalid_request", f'`model` must be text, such as "{AUTO}"', "model")
+    return AUTO if model is None else model
+
+
+def headers_to_send_on(headers: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value for name, value in headers.items() if _HEADERS_SENT_ON.fullmatch(name) and value.isascii()
+    }
+
+
+def query_to_send_on(query: str) -> str:
+    return query and urlencode([pair for pair in parse_qsl(query) if pair[0] in _QUERY_SENT_ON])
+
+
+def parts_of(node: Any) -> Iterator[Json]:
+    """Every turn and every part, also those inside a tool's result."""
+    for item in node if isinstance(node, list) else [node]:
+        if isinstance(item, dict):
+            yield item
+            if not isinstance(inner := item.get("content") or item.get("output") or "", str):
+                yield from parts_of(inner)
+
+
+def _needs_provider(body: Json) -> bool:
+    if body.get("web_search_options") is not None or body.get("mcp_servers") or body.get("prompt"):
+        return True  # `prompt` names a template stored there
+    tools = body.get("tools")
+    return isinstance(tools, list) and any(
+        isinstance(tool, dict) and tool.get("type") not in _OWN_TOOLS for tool in tools
+    )

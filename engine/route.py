@@ -1,0 +1,224 @@
+"""A route turns a request into a plan. It is a pool of backends, a probe and a promise."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from proberoute.backends.backend import Backend
+from proberoute.backends.errors import HttpError
+from proberoute.backends.request import ModelRequest
+from proberoute.backends.samples.picking import Picker
+from proberoute.engine.conversations import Conversations, Origin, Ties, backend_gone
+from proberoute.probes.queue import EncoderQueue, NoPredictionError, Predict
+from proberoute.router.config import AUTO, RouterConfig
+from proberoute.router.moves import Seen
+from proberoute.router.plan import Draft, Plan, direct
+from proberoute.router.router import Router
+
+
+def backends_of(config: RouterConfig, router: Router) -> dict[str, Backend]:
+    figures = zip(router.accuracy.tolist(), router.mean_output_tokens.tolist(), strict=True)
+    return {
+        each.name: Backend(each, config.faults, at == router.reference, *own)
+        for at, (each, own) in enumerate(zip(config.backends, figures, strict=True))
+    }
+
+
+class Route:
+    def __init__(
+        self,
+        name: str,
+        config: RouterConfig,
+        router: Router,
+        backends: Mapping[str, Backend],
+        conversations: Conversations,
+        encoder: EncoderQueue,
+        predict: Predict | None = None,
+    ) -> None:
+        self.name, self.config, self.router = name, config, router
+        self.backends, self.conversations = backends, conversations
+        self.reference = backends[router.names[router.reference]]
+        self.passthrough = backends[config.passthrough] if config.passthrough else None
+        self._encoder, self._predict = encoder, predict or router.probe.predict
+        # The probe knows a sampled backend's base by its head, which may differ from its name.
+        collected = {head.name: head.samples for head in router.probe.card.heads}
+        self.pickers = {
+            each.name: Picker(
+                each.name, collected.get(each.head or each.name) or each.samples, router.probe, encoder
+            )
+            for each in config.backends
+            if each.samples
+        }
+
+    async def plan(self, request: ModelRequest, override: str | None = None) -> Plan:
+        """`override` is a reason for the reference to answer in routing's place, such as "shadow"."""
+        named, ties = await self._recall(request)
+        if named:
+            if refusal := named.refusal(request):
+                raise refusal
+            plan = direct(named.name, "passthrough" if named.passes_through else "pinned")
+            return replace(plan, proposed=plan) if override else plan
+
+        eligible = self._eligible(request, ties)
+        if held := self._held(request, ties, eligible):
+            origin, reason = held
+            plan = direct(origin.backend, reason)
+            if override:
+                started_on = origin.proposed if origin.proposed in self.backends else origin.backend
+                plan = replace(plan, proposed=direct(started_on, reason))
+        else:
+            plan = await self._decide(request, eligible)
+            if override:
+                safest = direct(self.safest(request, eligible).name, override)
+                if not self.config.shadow and plan.steps == safest.steps:  # a retreat changed nothing here
+                    safest = plan
+                plan = replace(safest, candidates=plan.candidates, proposed=plan)
+        return replace(plan, fallbacks=self._fallbacks(plan, eligible))
+
+    async def home_of(self, request: ModelRequest) -> tuple[Backend, str]:
+        """Where a call about a conversation goes that is not routed, such as counting its tokens, and why."""
+        named, ties = await self._recall(request)
+        if named:
+            return named, "passthrough" if named.passes_through else "pinned"
+        if not (ties.stored or ties.sealed):
+            return self.safest(request), "reference"
+        eligible = self._eligible(request, ties)
+        maker = next((each for each in eligible if request.home in each.deployments), None)
+        return maker or self.safest(request, eligible), "backend_state"
+
+    async def read(self, plan: Plan, drafts: Sequence[Draft]) -> Seen:
+        return await self._encoder.run(partial(self.router.read, plan, drafts))
+
+    def is_routed(self, model: str) -> bool:
+        return model not in self.backends and model in (AUTO, self.name, self.reference.config.model)
+
+    def passes_through(self, model: str) -> bool:
+        return not (model in self.backends or self.is_routed(model))
+
+    def named_by(self, model: str) -> Backend | None:
+        """The backend that a model name fixes; None if the name asks for routing."""
+        if not self.passes_through(model):
+            return self.backends.get(model)
+        if self.passthrough:
+            return self.passthrough.hosting(model)
+        names = ", ".join([AUTO, *self.backends])
+        message = f"the model {model[:100]!r} is not served here; use one of {names}, or set `passthrough`"
+        raise HttpError(404, "model_not_found", message, "model")
+
+    def backend(self, name: str, request: ModelRequest) -> Backend:
+        """The backend of a step, as this request meets it."""
+        backend = self.backends[name]
+        return backend.hosting(request.model) if self.passes_through(request.model) else backend
+
+    def safest(self, request: ModelRequest, among: Sequence[Backend] = ()) -> Backend:
+        return max(
+            among or self.backends.values(),
+            key=lambda backend: (request.api.name in backend.apis, backend.is_reference, backend.accuracy),
+        )
+
+    async def _recall(self, request: ModelRequest) -> tuple[Backend | None, Ties]:
+        """The backend that the request names, if any, and who made its state."""
+        named = self.named_by(request.model)
+        ties = await self.conversations.recall(request)
+        if named and request.is_bound and not named.deployments_for(request):  # the client may know better
+            request.is_bound = False
+        return named, ties
+
+    def _eligible(self, request: ModelRequest, ties: Ties) -> list[Backend]:
+        """The backends that can take the request. There is always one."""
+        pool = list(self.backends.values())
+        if origin := next(filter(None, ties.stored.values()), None):
+            if origin.deployment is None:
+                raise backend_gone(origin)
+            # Its account's other models can read it too. We cannot, so only a stronger one is safe.
+            maker = self.backends[origin.backend]
+            pool = [each for each in pool if each.deployments_for(request) and _is_as_strong(each, maker)]
+        elif ties.stored or None in ties.sealed.values():
+            # State that the gateway never saw made comes from where the user's traffic went before.
+            maker = self.safest(request)
+            pool = [
+                each for each in pool if each is maker or (ties.caller and ties.caller.backend == each.name)
+            ]
+            if request.is_bound:
+                pool, request.home = [maker], maker.deployments[0]
+        able = [each for each in pool if self._understands(each, request) and each.has_room(request)]
+        return able or [self._last_resort(request, pool, ties.caller)]
+
+    def _held(self, request: ModelRequest, ties: Ties, eligible: list[Backend]) -> tuple[Origin, str] | None:
+        """Where a conversation stays without being routed, and why. A person's new turn is routed afresh."""
+        makers = [*ties.stored.values(), *ties.sealed.values()]
+        names = {backend.name for backend in eligible}
+        if request.answered_call or (makers and (len(eligible) == 1 or not request.text)):
+            for origin in filter(None, [*makers[:1], ties.caller]):
+                if origin.deployment and origin.backend in names:
+                    return origin, "backend_state" if makers else "tool_loop"
+        if None in makers:
+            safest = self.safest(request, eligible)
+            return Origin(safest.name, None, safest.name), "backend_state"
+        return None
+
+    async def _decide(self, request: ModelRequest, eligible: list[Backend]) -> Plan:
+        if len(eligible) == 1 < len(self.backends):
+            has_room = all(backend.has_room(request) for backend in self.backends.values())
+            return direct(eligible[0].name, "unsupported" if has_room else "too_long")
+        if not request.text:
+            return direct(self.safest(request, eligible).name, "no_text")
+        try:
+            prediction = await self._encoder.predict(self._predict, request.text)
+        except NoPredictionError as failure:
+            return direct(self.safest(request, eligible).name, failure.reason)
+        is_shadow = self.config.shadow  # it reports on routing by the prompt alone, and on routing's caches
+        warm = {
+            prompt.proposed if is_shadow else prompt.backend: min(prompt.tokens, request.input_tokens)
+            for prompt in reversed(self.conversations.warm.of(request))
+        }
+        names = {backend.name for backend in eligible}
+        return self.router.plan(
+            prediction,
+            request.input_tokens,
+            eligible=[name in names for name in self.backends],
+            cached_tokens=[warm.get(name, 0) for name in self.backends] if warm else None,
+            max_output_tokens=request.max_output_tokens,
+            loss_limit=request.loss_limit,
+            streams=request.streams,
+            one_call=is_shadow or not request.is_repeatable or self.reference.name not in names,
+        )
+
+    def _fallbacks(self, plan: Plan, eligible: list[Backend]) -> tuple[str, ...]:
+        """Ever stronger backends, and always the reference. A plan with drafts was tested on that alone."""
+        is_held = plan.steps[0].is_held
+        chosen = self.reference if is_held else self.backends[plan.backend]
+        others = sorted((each for each in eligible if each is not chosen), key=lambda each: each.accuracy)
+        stronger = [each for each in others if each.accuracy >= chosen.accuracy]
+        weaker = [each for each in reversed(others) if each.accuracy < chosen.accuracy]
+        weaker = [each for each in weaker if each.is_reference or self.config.faults.fall_back_to_weaker]
+        return tuple(each.name for each in (*[chosen] * is_held, *stronger, *weaker))
+
+    def _understands(self, backend: Backend, request: ModelRequest) -> bool:
+        is_at_home = backend.config.base_url == self.reference.config.base_url
+        return backend.understands(request) and (is_at_home or not request.needs_provider)
+
+    def _last_resort(self, request: ModelRequest, pool: list[Backend], caller: Origin | None) -> Backend:
+        """No backend is sure to take the request, so the likeliest one gets to judge it."""
+        best = max(
+            [backend for backend in pool if not backend.refusal(request)] or pool,
+            key=lambda backend: (
+                request.api.name in backend.apis,
+                self._understands(backend, request),
+                backend.window,
+                caller is not None and backend.name == caller.backend,
+                backend.is_reference,
+                backend.accuracy,
+            ),
+        )
+        if refusal := best.refusal(request):
+            raise refusal
+        return best
+
+
+def _is_as_strong(backend: Backend, other: Backend) -> bool:
+    return (
+        backend is other
+        or backend.is_reference
+        or (backend.accuracy >= other.accuracy and not other.is_reference)
+    )

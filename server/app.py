@@ -1,0 +1,201 @@
+"""The FastAPI application: its endpoints, and the one place where an error becomes a reply."""
+
+import asyncio
+import re
+from contextlib import nullcontext
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
+from proberoute.backends.apis.api import Api
+from proberoute.backends.errors import HttpError
+from proberoute.engine.execute import ClientLeftError
+from proberoute.engine.logs import log, unexpected
+from proberoute.server import schemas
+from proberoute.server.body import read_json
+from proberoute.server.exchange import Exchange
+from proberoute.server.feedback import show_request, take_feedback
+from proberoute.server.gate import DOCS_FILES, is_open_to
+from proberoute.server.gateway import Gateway
+from proberoute.server.side_calls import SIDE_CALLS, SideCall, relay_side_call
+
+# Base URLs are written with /v1 for OpenAI's SDK, without it for Anthropic's, and otherwise for Azure's.
+_PREFIX = re.compile(r"(/openai(/deployments/[^/]+)?)?(/+v1(?=/))*/*")
+_AT_THE_ROOT = re.compile(r"(healthz|readyz|metrics|openapi\.json|docs(/.*)?)?")
+_KEY_SCHEME = {"type": "http", "scheme": "bearer", "description": "A client key, if the gateway has any."}
+
+api = APIRouter(responses={"4XX": {"model": schemas.ErrorReply}, "5XX": {"model": schemas.ErrorReply}})
+
+
+def create_app() -> FastAPI:
+    """Each request's scope must hold the `gateway` that is to serve it."""
+    app = FastAPIOffline(
+        title="proberoute",
+        summary="Send each prompt to the cheapest model that can answer it.",
+        version=version("proberoute"),
+        routes=list(api.routes),
+        redoc_url=None,
+        static_url=DOCS_FILES,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _refuse_unknown},
+    )
+    app.add_middleware(FrontDoor)
+    describe = app.openapi
+
+    def describe_with_keys() -> dict[str, Any]:
+        schema = describe()
+        schema["components"]["securitySchemes"], schema["security"] = {"key": _KEY_SCHEME}, [{"key": []}, {}]
+        return schema
+
+    app.openapi = describe_with_keys  # type: ignore[method-assign]
+    return app
+
+
+class FrontDoor:
+    """Every request passes here first. It is plain ASGI, which adds no task and buffers nothing."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        gateway: Gateway = scope["gateway"]
+        path = _PREFIX.sub("", scope["path"], count=1).rstrip("/")
+        scope["path"] = f"/{path}" if _AT_THE_ROOT.fullmatch(path) else f"/v1/{path}"
+        exchange = scope["exchange"] = Exchange(scope, receive, send, gateway.memory)
+        try:
+            gateway.gate.refuse_other_sites(exchange)
+            with nullcontext() if is_open_to(exchange) else gateway.gate.admitting(exchange):
+                await self._app(scope, receive, exchange.send)
+        except ClientLeftError:
+            pass
+        except (Exception, asyncio.CancelledError) as cause:
+            error = cause if isinstance(cause, HttpError) else unexpected(cause, exchange.request_id)
+            gateway.metrics.refusals.labels(error.code).inc()
+            client = exchange.client[:8] or None
+            log(
+                "refused", request_id=exchange.request_id, client=client, status=error.status, code=error.code
+            )
+            if exchange.status is None:
+                await exchange.reply_error(error)
+        finally:
+            exchange.memory.give_back()
+
+
+class AlreadySent(Response):
+    """A backend's bytes go straight to the exchange, so FastAPI has nothing left to send."""
+
+    def __init__(self) -> None:
+        self.background = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        pass
+
+
+def _parts(request: Request) -> tuple[Gateway, Exchange]:
+    return request.scope["gateway"], request.scope["exchange"]
+
+
+def _add_generation(model_api: Api, summary: str) -> None:
+    @api.post(
+        f"/v1{model_api.path}",
+        name=model_api.name,
+        summary=summary,
+        tags=["Generate"],
+        openapi_extra=schemas.generation_body(model_api),
+    )
+    async def generate(request: Request) -> Response:
+        """Routes and forwards, plain or streamed. The `x-proberoute-*` headers say who answered, and why."""
+        gateway, exchange = _parts(request)
+        await gateway.generate(model_api, exchange)
+        return AlreadySent()
+
+
+_add_generation(CHAT, "OpenAI's Chat Completions")
+_add_generation(RESPONSES, "OpenAI's Responses")
+_add_generation(MESSAGES, "Anthropic's Messages")
+
+
+@api.post("/v1/route", tags=["Routing"], openapi_extra=schemas.generation_body(CHAT))
+async def route(request: Request) -> schemas.RouteReply:
+    """The plan for a chat request, with each backend's predicted success and cost. No backend is called."""
+    gateway, exchange = _parts(request)
+    return schemas.RouteReply.of(*await gateway.explain(exchange))
+
+
+@api.post("/v1/feedback", tags=["Routing"], openapi_extra=schemas.body_of(schemas.Feedback))
+async def feedback(request: Request) -> schemas.Feedback:
+    """Score an answer. It returns once the score is stored, with the request's own id."""
+    gateway, exchange = _parts(request)
+    given = await read_json(exchange, gateway.config.limits, lambda body, _: schemas.Feedback.of(body))
+    return await take_feedback(gateway.store, gateway.metrics.store, exchange.client, given)
+
+
+@api.get("/v1/requests/{given_id:path}", tags=["Routing"], response_model=schemas.RequestRecord)
+async def stored_request(request: Request, given_id: str) -> dict[str, Any]:
+    """A request's stored plan and outcome, by its `x-proberoute-request-id` or the `id` in its reply."""
+    gateway, exchange = _parts(request)
+    return await show_request(gateway.store, exchange.client, given_id)
+
+
+@api.get("/v1/models", tags=["Routing"])
+async def models(request: Request) -> schemas.ModelList:
+    """The names that a request may give as its `model`."""
+    gateway, exchange = _parts(request)
+    names = gateway.model_names(exchange)
+    return schemas.ModelList(data=[*map(schemas.ModelEntry.of, names)], first_id=names[0], last_id=names[-1])
+
+
+@api.get("/v1/models/{name:path}", tags=["Routing"])
+async def model(request: Request, name: str) -> schemas.ModelEntry:
+    """One model, or a 404 if it is not served."""
+    gateway, exchange = _parts(request)
+    gateway.route_for(exchange, name).named_by(name)
+    return schemas.ModelEntry.of(name)
+
+
+@api.get("/metrics", tags=["Operations"], response_class=Response)
+async def metrics(request: Request) -> Response:
+    """In Prometheus's text format."""
+    gateway, _ = _parts(request)
+    return Response(await gateway.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+async def health() -> schemas.Health:
+    """Needs no key. The port opens once the encoder has run; a backend's outage is no reason to leave."""
+    return schemas.Health()
+
+
+for _path in ("/healthz", "/readyz"):
+    api.get(_path, tags=["Operations"], name=_path[1:])(health)
+    api.head(_path, include_in_schema=False)(health)
+
+
+def _add_side_call(side: SideCall) -> None:
+    extra = schemas.stored_id_parameter() if "{" in side.path else None
+
+    @api.api_route(
+        f"/v1{side.path}",
+        methods=[side.method],
+        summary=side.summary,
+        tags=["Passed on"],
+        openapi_extra=extra,
+    )
+    async def side_call(request: Request) -> Response:
+        await relay_side_call(side, *_parts(request), request.path_params.get("stored_id"))
+        return AlreadySent()
+
+
+for _side in SIDE_CALLS:
+    _add_side_call(_side)
+
+
+async def _refuse_unknown(request: Request, error: HTTPException) -> Response:
+    if error.status_code == 405 and (allow := (error.headers or {}).get("Allow")):
+        raise HttpError(405, "method_not_allowed", f"use {allow}", headers=[(b"allow", allow.encode())])
+    raise HttpError(404, "unknown_url", f"the gateway does not serve {request.scope['exchange'].path[:100]}")

@@ -1,0 +1,1 @@
+"""The gateway as a process: its port, workers, reloads and shutdown."""

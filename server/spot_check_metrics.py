@@ -1,0 +1,69 @@
+"""The spot checks' metrics. All workers read the same findings, so a gauge is the highest of theirs."""
+
+import math
+from collections.abc import Callable
+
+from prometheus_client import Counter, Gauge
+
+from proberoute.learn.monitor.monitor import QualityMonitor
+
+RESULTS = ("judged", "failed", "no_verdict", "over_cap", "unrepeatable", "too_long", "busy", "store_down")
+_GAUGES = {
+    "spot_check_probability": "The chance that a cheaply routed request is drawn for a spot check.",
+    "spot_check_spent_usd": "Spent or reserved for spot checks today, by all replicas.",
+    "spot_check_cap_usd": "The daily cap on spot checks.",
+    "promise_broken": "1 while spot checks show a loss over max_quality_loss.",
+    "retreating": "1 while the reference answers because the promise is broken.",
+    "judge_reliability_ratio": "The share of a true difference that the judge sees, by its two orders.",
+    "judge_feedback_reliability_ratio": "The same, by its agreement with feedback. Absent with too little.",
+    "judge_position_bias_ratio": "How much more often the judge calls an answer right when it is first.",
+    "recent_unfamiliar_ratio": "The unfamiliar share of about the last 500 routed requests.",
+    "unfamiliar_rise": "1 while that is 10 points over the share among the probe's own prompts.",
+}
+
+
+class SpotCheckMetrics:
+    def __init__(
+        self, counter: Callable[..., Counter], gauge: Callable[..., Gauge], cost: Counter, saving: Gauge
+    ) -> None:
+        self._cost, self._saving = cost, saving
+        self._checks = counter(
+            "spot_checks", "Requests drawn for a spot check, by what came of it.", "result"
+        )
+        text = "Accuracy lost over all routed requests, by spot checks, with a 95% interval."
+        self._loss = gauge("measured_loss_ratio", text, "livemax", "bound")
+        self._gauges = {name: gauge(name, text, "livemax") for name, text in _GAUGES.items()}
+        for result in RESULTS:
+            self._checks.labels(result)
+        self.show(None)
+
+    def checked(self, result: str) -> None:
+        self._checks.labels(result).inc()
+
+    def paid(self, backend: str, cost_usd: float) -> None:
+        self._cost.labels(backend, "spot_check").inc(cost_usd)
+        self._saving.dec(cost_usd)
+
+    def show(self, monitor: QualityMonitor | None) -> None:
+        """None: spot checks are off. NaN hides a series."""
+        values = _values(monitor) if monitor else {}
+        for name, gauge in self._gauges.items():
+            gauge.set(math.nan if (value := values.get(name)) is None else value)
+        for bound in ("estimate", "low", "high"):
+            self._loss.labels(bound).set(getattr(monitor and monitor.ledger.status.loss, bound, math.nan))
+
+
+def _values(monitor: QualityMonitor) -> dict[str, float | None]:
+    ledger, status = monitor.ledger, monitor.ledger.status
+    return {
+        "spot_check_probability": monitor.probability,
+        "spot_check_spent_usd": ledger.spending.today_usd,
+        "spot_check_cap_usd": monitor.settings.daily_cap_usd,
+        "promise_broken": status.is_broken,
+        "retreating": monitor.is_retreating,
+        "judge_reliability_ratio": status.reliability if status.checks else None,
+        "judge_feedback_reliability_ratio": ledger.reliability_by_feedback,
+        "judge_position_bias_ratio": status.position_bias if status.checks else None,
+        "recent_unfamiliar_ratio": status.recent_unfamiliar,
+        "unfamiliar_rise": status.unfamiliar_has_risen,
+    }
