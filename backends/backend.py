@@ -2,8 +2,9 @@
 
 import math
 import zlib
+from collections.abc import Mapping
 from copy import copy
-from typing import Self
+from typing import Any, Self
 
 from cachetools import TTLCache
 
@@ -21,6 +22,7 @@ _LARGEST_WINDOW = 2_000_000  # no model accepts more
 _LONG_ANSWER_TOKENS = 16_384  # about the most that an answer with no limit takes, until one takes more
 _USUAL_ANSWER_TOKENS = 500
 _RECENT_ANSWERS = 20
+_BYTES_AN_AUDIO_TOKEN = 500  # well compressed, and in base64
 _CONVERSATIONS, _CONVERSATION_AGE_S = 10_000, 3600
 
 
@@ -86,6 +88,11 @@ class Backend:
             host.price = list_price(model[:200], self.config.base_url)
         return host
 
+    def price_in(self, record: Mapping[str, Any]) -> Price | None:
+        """The price of a stored request that this backend's host answered."""
+        was_passed_through = record["decided_reason"] == "passthrough"
+        return self.hosting(record["requested_model"] or "").price if was_passed_through else self.price
+
     def understands(self, request: ModelRequest) -> bool:
         features = self._chat_features if request.api.name == "chat" else self._features
         return request.api.name in self.apis and request.needs <= features
@@ -121,13 +128,18 @@ class Backend:
         return is_cut_to_fit or not request.surely_exceeds(min(self.window, _LARGEST_WINDOW))
 
     def cost_usd(self, request: ModelRequest, output_tokens: float) -> float:
-        """One call with answers of this length, at the dearest rate for a prompt: that of caching it."""
+        """One call with answers of this length, at the dearest rates that the request could meet."""
         if self.price is None or not self.could_accept(request):
             return 0
         # A request that names stored state is billed for a history that we cannot see.
         tokens = request.input_tokens + request.is_bound * self.recent.most_input_tokens
         output_tokens = round(output_tokens * request.answers)
-        return Usage(tokens, output_tokens, cache_write_tokens=tokens).cost_usd(self.price)
+        tier = str(request.body.get("service_tier") or request.body.get("speed") or "")
+        if "audio" not in request.needs:
+            return Usage(tokens, output_tokens, 0, tokens, service_tier=tier).cost_usd(self.price)
+        tokens += request.size_bytes // _BYTES_AN_AUDIO_TOKEN
+        audio = ("input_audio_tokens", tokens), ("output_audio_tokens", output_tokens)
+        return Usage(tokens, output_tokens, service_tier=tier, others=audio).cost_usd(self.price)
 
     def deployments_for(self, request: ModelRequest) -> list[Deployment]:
         """Those that may take the request, starting where its conversation's state or cache is."""

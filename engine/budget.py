@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -10,10 +10,11 @@ from functools import partial
 from proberoute.backends.errors import HttpError
 from proberoute.backends.usage import Usage
 from proberoute.probes.errors import ConfigError
+from proberoute.router.prices import Price
 from proberoute.router.store_config import CapsConfig
 from proberoute.store.database import StoreError
 from proberoute.store.leases import Hold, Limit
-from proberoute.store.records import client_id, correct_record, find_records, is_an_id
+from proberoute.store.records import Record, client_id, correct_record, find_records, is_an_id
 from proberoute.store.store import Store
 from proberoute.store.writer import FLUSH_S
 
@@ -98,27 +99,21 @@ class Budget:
         self._store.spend.add(client_id(client), cost_usd, unseen_usd)
 
     async def correct(
-        self,
-        client: str,
-        completion_id: str,
-        usage: Usage,
-        cost_usd: float,
-        reference_cost_usd: float | None = None,
+        self, client: str, completion_id: str, usage: Usage, price_in: Callable[[Record], Price | None]
     ) -> float:
         """Replace a guess with the real usage, once however often it is shown. Returns the change in cost.
 
-        Without `reference_cost_usd`, the record's grows as its cost does. If the store is down, the guess
-        stands until the next poll.
+        If the store is down, the guess stands until the next poll.
         """
         if not is_an_id(completion_id):
             return 0
         search = partial(find_records, client=client_id(client), any_id=completion_id)
         real = {name: getattr(usage, name) for name in ("input_tokens", "cached_tokens", "output_tokens")}
-        real |= {"cost_usd": cost_usd, "reference_cost_usd": reference_cost_usd}
         change_usd = 0.0
         with suppress(StoreError):
             for record in await self._store.wait_for(search, 4 * FLUSH_S):
-                if record["unseen_usd"] is not None:
+                if record["unseen_usd"] is not None and (price := price_in(record)):
+                    real["cost_usd"] = usage.cost_usd(price)
                     change_usd = await self._store.write(partial(correct_record, record=record, real=real))
                     self._leases.doubt()
                     break

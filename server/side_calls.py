@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from proberoute.backends.apis import MESSAGES, RESPONSES
 from proberoute.backends.apis.api import Api, Reading
@@ -17,7 +17,7 @@ from proberoute.backends.outgoing import readable_at, with_own_idempotency_key
 from proberoute.backends.request import headers_to_send_on, query_to_send_on, requested_model
 from proberoute.backends.sse import EventSplitter, event_data
 from proberoute.backends.state import state_in
-from proberoute.backends.usage import Usage, openai_usage
+from proberoute.backends.usage import Usage
 from proberoute.engine.conversations import backend_gone
 from proberoute.engine.route import Route
 from proberoute.engine.trace import CLIENT_LEFT, Trace
@@ -40,6 +40,7 @@ class SideCall:
     is_billed: bool = False
 
 
+_MODEL_PART = re.compile(rb'name="model"\r\n(?:[^\r]{1,100}\r\n){0,3}\r\n([!-~]{1,200})\r\n')
 _STORED = "/responses/{stored_id}"
 SIDE_CALLS = (
     SideCall("embeddings", "POST", "/embeddings", "Embeddings", is_billed=True),
@@ -68,39 +69,31 @@ class Target:
     content: bytes = b""
     content_type: str = "application/json"
     model: str = ""
+    likely_usage: Usage = field(default_factory=Usage)  # which stands if the reply reports none
 
 
 async def relay_side_call(
     side: SideCall, gateway: Gateway, exchange: Exchange, stored_id: str | None
 ) -> None:
-    target = await (
-        _of_stored(gateway, exchange, stored_id) if stored_id else _of_body(side, gateway, exchange)
-    )
-    backend, budget = target.backend, gateway.budget
-    # A prompt of this size, which is far over the mark for an upload. Only compacting writes much.
-    guess = Usage(
-        len(target.content) // 4, backend.recent.long_answer_tokens if side.api else 0, estimated=True
-    )
+    finding = _of_stored(gateway, exchange, stored_id) if stored_id else _of_body(side, gateway, exchange)
+    target, budget = await finding, gateway.budget
+    backend, relay = target.backend, _Relay(target, exchange)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(exchange.while_client_waits())
         if side.is_billed and budget.is_capped(exchange.client):
-            if backend.price is None and side.name != "audio":
+            if backend.price is None:
                 raise not_priced(target.model)
-            most_usd = guess.cost_usd(backend.price) if backend.price else 0
-            await stack.enter_async_context(
-                budget.holding(exchange.client, most_usd, 0 if side.api else most_usd)
-            )
+            likely_usd = target.likely_usage.cost_usd(backend.price)
+            await stack.enter_async_context(budget.holding(exchange.client, 2 * likely_usd, likely_usd))
         exchange.request_id, decided = new_request_id(exchange.client), time.monotonic()
         exchange.notes.update(backend=backend.name, reason=target.reason)
-        relay = _Relay(target, exchange)
         try:
             await relay.run()
         finally:
-            trace = relay.trace(guess if side.is_billed else None)
+            trace = relay.trace(side.is_billed)
             gateway.accounts.record(Entry.of(exchange, side.name, target.route, trace, decided))
-    if stored_id and relay.usage and backend.price:  # a background response shows its usage only now
-        cost_usd = relay.usage.cost_usd(backend.price)
-        change_usd = await asyncio.shield(budget.correct(exchange.client, stored_id, relay.usage, cost_usd))
+    if stored_id and relay.usage:  # a background response shows its usage only now
+        change_usd = await budget.correct(exchange.client, stored_id, relay.usage, backend.price_in)
         gateway.metrics.correct(backend.name, change_usd)
     await relay.finish()
 
@@ -122,27 +115,43 @@ async def _of_body(side: SideCall, gateway: Gateway, exchange: Exchange) -> Targ
         route, request = await gateway.read_request(side.api, exchange)
         backend, reason = await route.home_of(request)
         deployment = backend.deployments_for(request)[0]
-        return _with_body(route, backend, deployment, reason, readable_at(deployment, request))
+        likely = Usage(request.input_tokens, round(backend.recent.output_tokens))
+        return _with_body(route, backend, deployment, reason, readable_at(deployment, request), likely)
     if side.name == "audio" and content_type.startswith("multipart/") and content_type.isascii():
-        route = gateway.route_for(exchange, AUTO)  # an upload is sent on unread
-        host, content = (route.passthrough or route.reference).hosting(""), await read_body(exchange, limits)
-        return Target(route, host, host.deployments[0], "passthrough", content, content_type)
-    body = await read_json(exchange, limits, lambda body, _: body)
+        route, content = gateway.route_for(exchange, AUTO), await read_body(exchange, limits)
+        model = named[1].decode() if (named := _MODEL_PART.search(content)) else ""
+        host, likely = (route.passthrough or route.reference).hosting(model), _usage_of_listening(content)
+        return Target(route, host, host.deployments[0], "passthrough", content, content_type, model, likely)
+    body, size_bytes = await read_json(exchange, limits, lambda *read: read)
     route = gateway.route_for(exchange, model := requested_model(body))
-    if named := route.named_by(model):
-        backend, reason = named, "passthrough" if named.passes_through else "pinned"
+    if backend_named := route.named_by(model):
+        backend, reason = backend_named, "passthrough" if backend_named.passes_through else "pinned"
     else:
-        backend, reason = (
-            route.reference if "model" in body else route.passthrough or route.reference,
-            "reference",
-        )
-    return _with_body(route, backend, backend.deployments[0], reason, body)
+        backend = route.reference if "model" in body else route.passthrough or route.reference
+        reason = "reference"
+    likely = _usage_of_speaking(str(body.get("input"))) if side.name == "audio" else Usage(size_bytes // 4)
+    return _with_body(route, backend, backend.deployments[0], reason, body, likely)
 
 
-def _with_body(route: Route, backend: Backend, deployment: Deployment, reason: str, body: Json) -> Target:
+def _with_body(
+    route: Route, backend: Backend, deployment: Deployment, reason: str, body: Json, likely: Usage
+) -> Target:
     if "model" in body and not backend.passes_through:
         body = body | {"model": deployment.config.model}
-    return Target(route, backend, deployment, reason, encode_json(body), model=str(body.get("model")))
+    model = str(body.get("model"))
+    return Target(route, backend, deployment, reason, encode_json(body), model=model, likely_usage=likely)
+
+
+def _usage_of_speaking(text: str) -> Usage:
+    """Some models bill the characters, and others the audio, which takes about 1.4 tokens for each."""
+    return Usage(len(text) // 4, round(1.4 * len(text)), others=(("input_characters", len(text)),))
+
+
+def _usage_of_listening(upload: bytes) -> Usage:
+    """As if it were speech at 128 kbit/s. Some models bill the seconds, and others their tokens."""
+    seconds = len(upload) // 16_000 + 1
+    heard = ("audio_seconds", seconds), ("input_audio_seconds", seconds), ("input_audio_tokens", 10 * seconds)
+    return Usage(10 * seconds, 3 * seconds, others=heard)
 
 
 class _Relay:
@@ -150,14 +159,11 @@ class _Relay:
 
     def __init__(self, target: Target, exchange: Exchange) -> None:
         self._target, self._exchange = target, exchange
-        self._status, self._reading = CLIENT_LEFT, Reading()
+        self._status = CLIENT_LEFT
+        self.usage: Usage | None = None  # as the reply reported it
         self._fault: BackendFault | None = None
         self._last_bytes = b""
         self._started = time.monotonic()
-
-    @property
-    def usage(self) -> Usage | None:
-        return RESPONSES.reported_usage(self._reading) if not self._reading.is_pending else None
 
     async def run(self) -> None:
         try:
@@ -173,29 +179,16 @@ class _Relay:
         elif self._exchange.status is None:  # otherwise the unfinished reply tells the client
             await self._exchange.reply_error(self._fault)
 
-    def trace(self, guess: Usage | None) -> Trace:
-        """`guess` stands in for the usage of a billed call that was sent, but not seen to its end."""
-        backend, fault = self._target.backend, self._fault
+    def trace(self, is_billed: bool) -> Trace:
+        target, fault, seconds = self._target, self._fault, time.monotonic() - self._started
+        name, price, reason = target.backend.name, target.backend.price, target.reason
         result = fault.code if fault else "abandoned" if self._status == CLIENT_LEFT else "ok"
-        usage: Usage | None = Usage()
-        if guess and (not fault or fault.is_billed):
-            usage = self.usage or (None if self._target.content_type.startswith("multipart/") else guess)
-        is_free = usage == Usage()
-        cost_usd = 0 if is_free else usage.cost_usd(backend.price) if usage and backend.price else None
-        receipt = Receipt(
-            backend.name, result, usage or Usage(), cost_usd, 0, time.monotonic() - self._started
-        )
-        status, reason = fault.status if fault else self._status, self._target.reason
-        # Routing saved nothing here, so the reference cost is the cost.
-        return Trace(
-            direct(backend.name, reason),
-            backend.name,
-            reason,
-            status,
-            (receipt,),
-            receipt.usage,
-            cost_usd or 0,
-        )
+        receipt = Receipt(name, result, Usage(), 0, 0, seconds)
+        if is_billed and (not fault or fault.is_billed):
+            usage = self.usage or replace(target.likely_usage, estimated=True)
+            receipt = replace(receipt, usage=usage, cost_usd=usage.cost_usd(price) if price else None)
+        status, reference_usd = fault.status if fault else self._status, receipt.cost_usd or 0  # no saving
+        return Trace(direct(name, reason), name, reason, status, (receipt,), receipt.usage, reference_usd)
 
     async def _call(self) -> None:
         target, exchange, deployment = self._target, self._exchange, self._target.deployment
@@ -230,6 +223,6 @@ class _Relay:
         self._target.route.conversations.remember(
             self._exchange.client, state_in(reply), self._target.deployment
         )
-        if openai_usage(reply.get("usage")):
-            RESPONSES.read_reply(reply, reading := Reading())
-            self._reading = reading
+        RESPONSES.read_reply(reply, reading := Reading())
+        if not reading.is_pending:
+            self.usage = RESPONSES.reported_usage(reading) or self.usage

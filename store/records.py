@@ -61,7 +61,7 @@ def add_score(connection: Connection, client: str, request_id: str, score: float
 def correct_record(connection: Connection, record: Record, real: Mapping[str, Any]) -> float:
     """Put the `real` columns in place of a guess, in the record and the spend. Returns the change in cost."""
     guess_usd, values = record["cost_usd"] or 0, dict(real)
-    if values["reference_cost_usd"] is None and guess_usd and record["reference_cost_usd"] is not None:
+    if guess_usd and record["reference_cost_usd"] is not None:
         values["reference_cost_usd"] = record["reference_cost_usd"] * real["cost_usd"] / guess_usd
     still_a_guess = update(requests).where(requests.c.id == record["id"], requests.c.unseen_usd.is_not(None))
     if not connection.execute(still_a_guess.values(values | {"unseen_usd": None})).rowcount:

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -35,11 +35,6 @@ class Amount(NamedTuple):
         return Amount(self.cost_usd - other.cost_usd, self.unseen_usd - other.unseen_usd)
 
 
-class Spent(NamedTuple):
-    day_usd: float
-    month_usd: float
-
-
 Totals = dict[tuple[str, str], Amount]  # by day or month, and by client
 _NOTHING = Amount()
 
@@ -60,7 +55,6 @@ class Spend:
         self.changes = 0  # so that a sum can be kept until the next
         # All that this process ever counted, by client and (None) in all. Leases are measured against it.
         self.counted_usd: defaultdict[str | None, float] = defaultdict(float)
-        self.held: Counter[str | None] = Counter()
         self._own: Totals = {}  # by day
         self._others: Totals = {}  # by day; the month's earlier days are summed under its first
         self._earlier: Totals = {}
@@ -86,15 +80,6 @@ class Spend:
                     if day.startswith(period):
                         sums[client] = sums.get(client, _NOTHING).plus(amount)
         return sums
-
-    def spent(self, client: str | None = None) -> Spent:
-        day = utc_day()
-        return Spent(
-            *(
-                sum(sum(amount) for who, amount in self.by_client(period).items() if client in (None, who))
-                for period in (day, day[:7])
-            )
-        )
 
     def unsaved(self) -> Totals:
         with self.lock:

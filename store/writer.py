@@ -103,7 +103,7 @@ class Writer:
                     if self._write_batch():
                         self.hurry()
                 finally:  # a store that is locked or full can be read, and deleting may be what it needs
-                    if self.problem or (self.config.caps.model_fields_set and not self.leases.limits):
+                    if self.problem:
                         self.read_spend()
                     self._sweep()
         self._write_the_rest()

@@ -61,6 +61,7 @@ class Reading:
     logprobs: list[float] = field(default_factory=list)
     service_tier: Any = None
     web_searches: int = 0
+    file_searches: int = 0
     completion_id: Any = None
     state: list[State] = field(default_factory=list)
 
@@ -135,7 +136,9 @@ class Api(ABC):
         return b"event: error\ndata: " + orjson.dumps({"type": "error", "error": error}) + b"\n\n"
 
     def reported_usage(self, reading: Reading) -> Usage | None:
-        return openai_usage(reading.usage, str(reading.service_tier or ""), reading.web_searches)
+        return openai_usage(
+            reading.usage, str(reading.service_tier or ""), reading.web_searches, reading.file_searches
+        )
 
     def billed_usage(self, reading: Reading, input_tokens: int) -> Usage:
         """The backend's own counts where it gave them, filled in with estimates."""

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import orjson
 
@@ -43,7 +42,6 @@ class ResponsesApi(Api):
         reading.service_tier = response.get("service_tier") or reading.service_tier
         reading.state += state_in(event)
         if kind == "response.output_item.done":
-            reading.web_searches += _is_search(event["item"])
             _read_item(event["item"], reading)
         if kind in ("error", "response.failed") or event.get("error"):
             reading.error = reading.error or response.get("error") or event.get("error") or event
@@ -60,7 +58,8 @@ class ResponsesApi(Api):
             reading.is_pending = True
             return
         reading.saw_ending(details.get("reason") if isinstance(details, dict) and details else status)
-        reading.web_searches = sum(map(_is_search, reply["output"])) or reading.web_searches
+        if reply["output"]:  # it lists again the items that a stream has shown
+            reading.web_searches = reading.file_searches = 0
         for item in reply["output"]:
             _read_item(item, reading)
 
@@ -88,6 +87,8 @@ class ResponsesApi(Api):
 
 
 def _read_item(item: Json, reading: Reading) -> None:
+    reading.web_searches += _is_search(item)
+    reading.file_searches += item.get("type") == "file_search_call"
     reading.has_action |= item.get("type") not in ("message", "reasoning")
     for part in item.get("content") or () if item.get("type") == "message" else ():
         reading.saw_text(part.get("text"))
@@ -95,8 +96,8 @@ def _read_item(item: Json, reading: Reading) -> None:
             reading.odd_ending = "refusal"
 
 
-def _is_search(item: Any) -> bool:
+def _is_search(item: Json) -> bool:
     """Opening a page, or finding text in one, has no fee."""
-    if not isinstance(item, dict) or item.get("type") != "web_search_call":
+    if item.get("type") != "web_search_call":
         return False
     return not isinstance(action := item.get("action"), dict) or action.get("type") == "search"

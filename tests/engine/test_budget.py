@@ -14,6 +14,7 @@ from proberoute.backends.errors import HttpError
 from proberoute.backends.usage import Usage
 from proberoute.engine.budget import Budget
 from proberoute.router.config import parse_config
+from proberoute.router.prices import Price
 from proberoute.store import database, leases, writer
 from proberoute.store.records import client_id
 from proberoute.store.schema import requests
@@ -194,7 +195,12 @@ def test_real_usage_replaces_a_guess_once_whoever_sees_it(start, store_url):
     guess = {"cost_usd": 0.1, "unseen_usd": 1.9, "reference_cost_usd": 0.2, "completion_id": "resp_1"}
     one._store.writer.add(requests, {"id": "r", "time": time.time(), "client": client_id(A)} | guess)
     assert together(ask(one, 0.1, 0.1))[0].status == 429
-    changes = together(*(each.correct(A, "resp_1", Usage(10, 900), 0.6) for each in budgets * 3))
+    changes = together(
+        *(
+            each.correct(A, "resp_1", Usage(10, 900), lambda _: Price(input=60_000, output=0))
+            for each in budgets * 3
+        )
+    )
     assert sorted(changes) == [0] * 5 + [0.5]
     assert together(ask(other, 0.1, 0.1)) == [0.1]
     until(lambda: one.spent_usd(one.limits[0]) == pytest.approx(0.7))

@@ -1,11 +1,9 @@
 """The three outputs of `proberoute evaluate`, from a real probe, with the page in a real browser."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 from proberoute.cli.app import app
@@ -46,14 +44,6 @@ def outputs(tmp_path_factory):
     )
     assert done.returncode == 0, done.stderr
     return folder, json.loads(done.stdout, parse_constant=pytest.fail)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 def opened(browser, path, width=1200):

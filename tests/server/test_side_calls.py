@@ -37,7 +37,7 @@ def test_audio_goes_both_ways_as_bytes(rig):
     assert sound in upload.raw
     assert upload.headers["content-type"].partition("boundary=")[2].encode() in upload.raw
     assert rig.openai.audio.speech.create(model="tts-1", voice="alloy", input="hi").content == sound
-    assert rig.metric("unpriced_attempts_total") == 2
+    assert rig.metric("cost_usd_total", basis="estimated") == pytest.approx(17 * 0.006 / 60 + 2 * 15e-6)
 
 
 def test_tokens_are_counted_by_the_reference_or_the_named_backend(rig):

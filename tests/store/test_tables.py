@@ -59,15 +59,15 @@ def test_spend_adds_up_over_writers_and_starts_again_each_day_and_month(database
     mine, theirs = Spend(), Spend()
     for day, expected in (("2027-01-30", (3, 3)), ("2027-01-31", (3, 6)), ("2027-02-01", (3, 3))):
         monkeypatch.setattr(spending, "utc_day", lambda day=day: day)
-        assert mine.spent().day_usd == 0
+        assert not mine.by_client(day)
         mine.add("a", 1)
         theirs.add("a", 2)
         theirs.add("b", 10)
         for each in (mine, theirs, theirs):
             do(database, each.save, each.unsaved())
         do(database, mine.read_others)
-        assert mine.spent("a") == expected
-        assert mine.spent().day_usd == 13
+        assert tuple(mine.by_client(period)["a"].cost_usd for period in (day, day[:7])) == expected
+        assert mine.by_client(day)["b"].cost_usd == 10
 
 
 def test_no_query_reads_a_whole_table(tmp_path):
