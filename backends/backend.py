@@ -48,6 +48,10 @@ class RecentUsage:
         return max(_LONG_ANSWER_TOKENS, 2 * self.most_output_tokens)
 
 
+def deployments_of(config: BackendConfig, faults: Faults) -> list[Deployment]:
+    return [Deployment(each, faults, is_first=each is config) for each in config.places]
+
+
 class Backend:
     def __init__(
         self,
@@ -56,13 +60,12 @@ class Backend:
         is_reference: bool = False,
         accuracy: float = 0,
         mean_output_tokens: float = _USUAL_ANSWER_TOKENS,
+        deployments: list[Deployment] | None = None,
     ) -> None:
-        """The last two are as the probe found them."""
+        """Its accuracy and length are as a route's probe found them. Routes share its `deployments`."""
         self.config, self.name, self.is_reference = config, config.name, is_reference
         self.accuracy, self.mean_output_tokens = accuracy, mean_output_tokens
-        self.deployments = [
-            Deployment(each, faults or Faults(), is_first=each is config) for each in config.places
-        ]
+        self.deployments = deployments or deployments_of(config, faults or Faults())
         self.recent = RecentUsage(mean_output_tokens / config.calls)
         self.price: Price | None = config.resolved_price()  # None only for a model that is passed through
         self.passes_through = False

@@ -27,7 +27,8 @@ from proberoute.probes.prediction import Bools, Prediction
 from proberoute.router.config import parse_config
 from proberoute.router.router import Router
 from proberoute.server.process.serving import uvicorn_config
-from proberoute.server.service import Service, Setup
+from proberoute.server.service import Service
+from proberoute.server.setup import Setup
 
 Json = dict[str, Any]
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from proberoute.backends.backend import Backend
+from proberoute.backends.client import Deployment
 from proberoute.backends.errors import HttpError
 from proberoute.backends.request import ModelRequest
 from proberoute.backends.samples.picking import Picker
@@ -14,12 +15,15 @@ from proberoute.router.config import AUTO, RouterConfig
 from proberoute.router.moves import Seen
 from proberoute.router.plan import Draft, Plan, direct
 from proberoute.router.router import Router
+from proberoute.router.routes import matches
 
 
-def backends_of(config: RouterConfig, router: Router) -> dict[str, Backend]:
+def backends_of(
+    config: RouterConfig, router: Router, deployments: Mapping[str, list[Deployment]]
+) -> dict[str, Backend]:
     figures = zip(router.accuracy.tolist(), router.mean_output_tokens.tolist(), strict=True)
     return {
-        each.name: Backend(each, config.faults, at == router.reference, *own)
+        each.name: Backend(each, config.faults, at == router.reference, *own, deployments[each.name])
         for at, (each, own) in enumerate(zip(config.backends, figures, strict=True))
     }
 
@@ -90,7 +94,10 @@ class Route:
         return await self._encoder.run(partial(self.router.read, plan, drafts))
 
     def is_routed(self, model: str) -> bool:
-        return model not in self.backends and model in (AUTO, self.name, self.reference.config.model)
+        return model not in self.backends and (
+            model in (AUTO, self.name, self.reference.config.model)
+            or any(matches(model, pattern) for pattern in self.config.models)
+        )
 
     def passes_through(self, model: str) -> bool:
         return not (model in self.backends or self.is_routed(model))

@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
 import yaml
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     JsonValue,
     PositiveFloat,
@@ -26,7 +28,7 @@ from proberoute.router.known import ApiName, Auth, Feature, Host, known_host
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price, backend_price, look_up_context_window
 from proberoute.router.samples import with_inherited_settings
-from proberoute.router.section import KeyVariable, Section, read_key
+from proberoute.router.section import KeyVariable, Label, Section, read_key
 from proberoute.router.store_config import CapsConfig, CaptureConfig, StoreConfig
 
 AUTO = "auto"  # the model name that asks for routing
@@ -186,48 +188,112 @@ class LossHeader(Section):
     max: float | None = Field(default=None, ge=0, le=1)  # None: the policy's own, so only stricter ones
 
 
-class RouterConfig(Section):
+def _may_be_empty(section: object) -> object:
+    return {} if section is None else section  # all of its lines are commented out
+
+
+def _require_backend(key: str, name: str | None, names: list[str]) -> None:
+    if name is not None and name not in names:
+        raise ValueError(f"{key}: no backend is named {name!r}; choose from {', '.join(names)}")
+
+
+class RouteSettings(Section):
+    """What the top level sets for every route, and what a route may set for itself."""
+
+    models: list[Annotated[str, Field(min_length=1)]] = []  # names that ask for it; never inherited
     probe: Path | None = None  # None: the starter probe
-    encoder: EncoderConfig | None = None  # None: it runs in this process
-    backends: list[BackendConfig] = Field(min_length=1)
     reference: str | None = None  # None: the most accurate backend
     passthrough: str | None = None  # None: other models are a 404
     policy: PolicyConfig = PolicyConfig()
-    limits: Limits = Limits()
-    faults: Faults = Faults()
-    store: StoreConfig = StoreConfig()
-    capture: CaptureConfig = CaptureConfig()
-    caps: CapsConfig = CapsConfig()
     shadow: bool = False  # the reference answers, and routing's choice is only recorded
     verify: bool | None = None  # False: one call a request. None: plans are used when the probe has them
     max_wait_s: PositiveFloat = 30  # the most that drafts and their checks may add to a request
     loss_header: LossHeader = LossHeader()
     spot_checks: SpotChecks | None = None  # None: off
 
-    @field_validator("policy", "limits", "faults", "store", "capture", "caps", "loss_header", mode="before")
-    @classmethod
-    def _may_be_empty(cls, section: object) -> object:
-        return {} if section is None else section  # all of its lines are commented out
+    _empty = field_validator("policy", "loss_header", mode="before")(_may_be_empty)
 
+
+_Settings = TypeVar("_Settings", bound=RouteSettings)
+
+
+class RouteConfig(RouteSettings):
+    backends: list[str] | None = Field(default=None, min_length=1)  # None: all that its probe knows
+
+
+class RouterConfig(RouteSettings):
+    backends: list[BackendConfig] = Field(min_length=1)
+    encoder: EncoderConfig | None = None  # None: it runs in this process
+    limits: Limits = Limits()
+    faults: Faults = Faults()
+    store: StoreConfig = StoreConfig()
+    capture: CaptureConfig = CaptureConfig()
+    caps: CapsConfig = CapsConfig()
+    routes: dict[Label, Annotated[RouteConfig, BeforeValidator(_may_be_empty)]] = {}
+
+    _empty_too = field_validator("limits", "faults", "store", "capture", "caps", "routes", mode="before")(
+        _may_be_empty
+    )
     _inherit = field_validator("backends", mode="before")(with_inherited_settings)
 
     @model_validator(mode="after")
-    def _loss_header_has_a_limit_to_change(self) -> Self:
+    def _is_consistent(self) -> Self:
+        names = [backend.name for backend in self.backends]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"two backends are named {min(repeated)!r}")
+        if taken := self.routes.keys() & {AUTO, *names}:
+            owner = "the top level" if min(taken) == AUTO else "a backend"
+            raise ValueError(f"routes: {min(taken)!r} already names {owner}; choose another name")
+        self._check_route(self, names)
+        listed_by = dict.fromkeys(self.models, AUTO)
+        for name, route in self.routes.items():
+            try:
+                for backend in route.backends or ():
+                    _require_backend("backends", backend, names)
+                self.of_route(name)._check_route(route, route.backends or names)
+            except ValueError as error:
+                raise ValueError(f"routes.{name}: {error}") from None
+            for model in route.models:
+                if listed_by.setdefault(model, name) != name:
+                    raise ValueError(f"the routes {listed_by[model]} and {name} both list {model!r}")
+        if taken := listed_by.keys() & {AUTO, *names, *self.routes}:
+            raise ValueError(f"models: {min(taken)!r} already names a backend or a route")
+        return self
+
+    def _check_route(self, own: RouteSettings, backends: list[str]) -> None:
+        _require_backend("reference", own.reference, backends)
+        _require_backend("passthrough", own.passthrough, backends)
         if self.loss_header != LossHeader() and self.loss_limit is None:
             raise ValueError("loss_header needs the policy max_quality_loss")
         if self.loss_limit is not None and self.loss_header.min > self.loosest_loss_limit:
             raise ValueError(f"loss_header.min is above its max, {self.loosest_loss_limit:g}")
-        return self
 
-    @model_validator(mode="after")
-    def _names_agree(self) -> Self:
-        names = [backend.name for backend in self.backends]
-        if repeated := {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"two backends are named {min(repeated)!r}")
-        for key, name in (("reference", self.reference), ("passthrough", self.passthrough)):
-            if name is not None and name not in names:
-                raise ValueError(f"{key}: no backend is named {name!r}; choose from {', '.join(names)}")
-        return self
+    @property
+    def route_names(self) -> list[str]:
+        return [AUTO, *self.routes]
+
+    def of_route(self, name: str) -> Self:
+        """A route's settings as a whole config: the top level's, but for what the route names."""
+        if name == AUTO:
+            return self.model_copy(update={"routes": {}})
+        if name not in self.routes:
+            raise ConfigError(f"no route is named {name!r}; choose from {', '.join(self.route_names)}")
+        route = self.routes[name]
+        # A range of limits that was set around another policy could loosen this one.
+        named = (
+            route.model_fields_set
+            | {"models"}
+            | ({"loss_header"} if "policy" in route.model_fields_set else set())
+        )
+        own = {key: getattr(route, key) for key in named - {"backends"}}
+        pool = [each for each in self.backends if route.backends is None or each.name in route.backends]
+        return self.model_copy(update=own | {"routes": {}}).among(pool)
+
+    def among(self, backends: list[BackendConfig]) -> Self:
+        """With only these backends. A `reference` or `passthrough` that is not one of them is unset."""
+        names = {each.name for each in backends}
+        gone = [key for key in ("reference", "passthrough") if getattr(self, key) not in names]
+        return self.model_copy(update={"backends": backends, **dict.fromkeys(gone)})
 
     @property
     def loss_limit(self) -> float | None:
@@ -264,10 +330,16 @@ def load_config(path: Path) -> RouterConfig:
     if not isinstance(settings, dict):
         raise ConfigError(f"{path} holds no settings; it needs at least a `backends:` list")
     config = parse_config(settings, str(path))
-    probe = config.probe and path.parent / config.probe.expanduser()
+    routes = {name: _beside(path, route) for name, route in config.routes.items()}
     backends = [(backend.base_url, backend.model) for backend in config.backends]
     store = config.store.of_file(path, backends, settings if config.caps != CapsConfig() else None)
-    return config.model_copy(update={"probe": probe, "store": store})
+    return _beside(path, config).model_copy(update={"routes": routes, "store": store})
+
+
+def _beside(path: Path, settings: _Settings) -> _Settings:
+    """A probe's path is taken from the config's folder."""
+    probe = settings.probe and path.parent / settings.probe.expanduser()
+    return settings.model_copy(update={"probe": probe}) if probe else settings
 
 
 def parse_config(settings: dict[str, Any], source: str) -> RouterConfig:

@@ -11,11 +11,9 @@ from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.conversation import Messages, estimate_tokens, scoring_text
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.errors import ConfigError, ProberouteError
-from proberoute.probes.folder import load_probe
 from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
 from proberoute.probes.probe import Probe
-from proberoute.probes.shipped import STARTER_PROBE
-from proberoute.router.config import RouterConfig, load_config
+from proberoute.router.config import AUTO, RouterConfig, load_config
 from proberoute.router.decision import Decision
 from proberoute.router.moves import Seen
 from proberoute.router.plan import Candidate, Draft, Plan, Step, direct
@@ -29,6 +27,7 @@ from proberoute.router.policies import (
 )
 from proberoute.router.prices import Price
 from proberoute.router.promise import Evidence, Promise, aim_at_quality, keep_budget, keep_quality
+from proberoute.router.routes import load_route
 from proberoute.router.samples import check_as_collected
 from proberoute.router.summary import summarise
 
@@ -77,13 +76,16 @@ class Router:
         self.policy = self._settle(self.asked)
 
     @classmethod
-    def from_config(cls, config: RouterConfig | Path | str) -> Self:
-        """Load the probe and settle the policy. The encoder loads with the first decision."""
+    def from_config(cls, config: RouterConfig | Path | str, route: str = AUTO) -> Self:
+        """Load a route's probe and settle its policy. The encoder loads with the first decision."""
         if not isinstance(config, RouterConfig):
             config = load_config(Path(config))
+        return cls.of(*load_route(config, route))
+
+    @classmethod
+    def of(cls, config: RouterConfig, probe: Probe) -> Self:
+        """`config` is one route's own."""
         offers = [Offer(one.name, one.resolved_price(), one.head, one.samples) for one in config.backends]
-        server = config.encoder.server(config.limits.encoder_timeout_s) if config.encoder else None
-        probe = load_probe(config.probe or STARTER_PROBE, server)
         for offer in offers:
             check_as_collected(probe, offer.name, offer.head or offer.name, offer.samples)
         router = cls(probe, offers, config.reference, config.policy)

@@ -30,4 +30,11 @@ def read_key(variable: str | None, owner: str) -> str | None:
     return key
 
 
+def _is_a_label(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.@-]{0,63}", name, re.ASCII):
+        raise ValueError("give a name of up to 64 letters, digits and . _ - @")
+    return name
+
+
+Label = Annotated[str, AfterValidator(_is_a_label)]  # it fits a header, a metric and a log
 KeyVariable = Annotated[str, AfterValidator(_is_not_the_key)]

@@ -19,7 +19,7 @@ from proberoute.router.prices import Price
 from proberoute.router.store_config import CapsConfig
 from proberoute.server.gate import KEYS_VARIABLE, client_keys, key_digests
 from proberoute.server.process.banner import recording_summary
-from proberoute.server.service import Setup
+from proberoute.server.setup import Setup
 from proberoute.store.database import Database
 from proberoute.store.schema import pins
 

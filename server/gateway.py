@@ -5,9 +5,11 @@ import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from itertools import chain
 
 from proberoute.backends.apis import CHAT
 from proberoute.backends.apis.api import Api
+from proberoute.backends.backend import deployments_of
 from proberoute.backends.client import Json
 from proberoute.backends.errors import HttpError
 from proberoute.backends.memory import Memory
@@ -22,7 +24,7 @@ from proberoute.probes.queue import KEPT_CHARS, LOCAL_BATCH_SIZE, REMOTE_BATCH_S
 from proberoute.probes.tokens import ends_of
 from proberoute.router.config import AUTO, RouterConfig
 from proberoute.router.plan import Plan
-from proberoute.router.router import Router
+from proberoute.router.routes import ModelNames
 from proberoute.server.accounting import Accounts, Entry
 from proberoute.server.body import read_json
 from proberoute.server.exchange import Exchange
@@ -30,6 +32,7 @@ from proberoute.server.feedback import new_request_id
 from proberoute.server.gate import Gate, key_digests
 from proberoute.server.metrics import Metrics
 from proberoute.server.reply import HttpClient
+from proberoute.server.setup import Setup
 from proberoute.store.store import Store
 
 LOSS_HEADER = "x-proberoute-max-quality-loss"
@@ -46,19 +49,23 @@ class Lasting:
 
 
 class Gateway:
-    def __init__(
-        self, config: RouterConfig, router: Router, keys: list[str], lasting: Lasting, predict: Predict | None
-    ) -> None:
-        self.config, limits, clients = config, config.limits, key_digests(keys)
+    def __init__(self, setup: Setup, keys: list[str], lasting: Lasting, predict: Predict | None) -> None:
+        config = self.config = setup.config
+        limits, clients = config.limits, key_digests(keys)
         self.metrics, self.store, self.memory = lasting.metrics, lasting.store, lasting.memory
         self.gate = Gate(keys, limits)
         self.budget = Budget(config.caps, clients, self.store)
         self.accounts = Accounts(config.capture, self.store, self.budget, self.metrics)
         batch_size = REMOTE_BATCH_SIZE if config.encoder else LOCAL_BATCH_SIZE
         self.encoder = EncoderQueue(limits.encoder_queue, limits.encoder_timeout_s, batch_size, self.metrics)
-        self.backends = backends_of(config, router)
-        conversations = lasting.conversations.among(self.backends.values(), clients)
-        self.routes = {AUTO: Route(AUTO, config, router, self.backends, conversations, self.encoder, predict)}
+        self.deployments = {each.name: deployments_of(each, config.faults) for each in config.backends}
+        self.routes: dict[str, Route] = {}
+        for name, own in setup.configs.items():
+            router = setup.routers[name]
+            backends = backends_of(own, router, self.deployments)
+            conversations = lasting.conversations.among(backends.values(), clients)
+            self.routes[name] = Route(name, own, router, backends, conversations, self.encoder, predict)
+        self._names = ModelNames(setup.configs)
         self.monitors = {
             name: QualityMonitor(
                 route, route.config.spot_checks, self.store, self.budget, self.metrics.spot_checks
@@ -112,12 +119,14 @@ class Gateway:
         return route, request
 
     def route_for(self, exchange: Exchange, model: str) -> Route:
-        exchange.notes["route"] = AUTO
-        return self.routes[AUTO]
+        name = exchange.notes["route"] = self._names.route_of(model) or AUTO
+        return self.routes[name]
 
     def model_names(self, exchange: Exchange) -> list[str]:
-        route = self.route_for(exchange, AUTO)
-        return list(dict.fromkeys([AUTO, *route.backends, route.reference.config.model]))
+        routes = self.routes.values()
+        listed = [model for route in routes for model in route.config.models if not {"*", "?"} & set(model)]
+        pinned = [name for route in routes for name in route.backends]
+        return list(dict.fromkeys([*self.routes, *pinned, self.routes[AUTO].reference.config.model, *listed]))
 
     @property
     def is_busy(self) -> bool:
@@ -127,8 +136,8 @@ class Gateway:
     async def aclose(self) -> None:
         for monitor in self.monitors.values():
             await monitor.aclose()
-        for backend in self.backends.values():
-            await backend.aclose()
+        for deployment in chain(*self.deployments.values()):
+            await deployment.aclose()
 
     def _override(self, route: Route) -> str | None:
         """Why the reference answers in routing's place, if it does."""

@@ -3,8 +3,6 @@
 import asyncio
 import gc
 from collections.abc import Awaitable
-from dataclasses import dataclass
-from typing import Self
 
 from starlette.types import Receive, Scope, Send
 
@@ -18,19 +16,8 @@ from proberoute.router.router import Router
 from proberoute.server.app import create_app
 from proberoute.server.gateway import Gateway, Lasting
 from proberoute.server.metrics import ABSENT, Metrics
+from proberoute.server.setup import Setup
 from proberoute.store.store import Store
-
-
-@dataclass(frozen=True)
-class Setup:
-    """All that is read from the user's files, so that every worker serves one reading of them."""
-
-    config: RouterConfig
-    router: Router
-
-    @classmethod
-    def of(cls, config: RouterConfig) -> Self:
-        return cls(config, Router.from_config(config))
 
 
 class Service:
@@ -52,10 +39,11 @@ class Service:
     def prepare(self, setup: Setup, predict: Predict | None = None) -> Gateway:
         """Everything that can fail. It changes nothing in use, and may run in a thread beside requests."""
         self._open_store(setup.config)
-        gateway = Gateway(setup.config, setup.router, self._client_keys, self._lasting, predict)
+        gateway = Gateway(setup, self._client_keys, self._lasting, predict)
         if predict is None:
             try:
-                setup.router.probe.predict(["Warm up."])
+                for router in setup.routers.values():
+                    router.probe.predict(["Warm up."])
             except EncoderUnavailableError as error:
                 if self._open:  # the config in use is better than one that may have a wrong URL
                     raise
@@ -70,7 +58,7 @@ class Service:
             return
         if self._open:
             metrics.probe.labels(*_probe_labels(self.gateway.routes[AUTO].router)).set(ABSENT)
-            for name in self.gateway.backends:
+            for name in self.gateway.deployments:
                 metrics.backend_up.labels(name).set(ABSENT)
             for limit in self.gateway.budget.limits:
                 metrics.store.cap.labels(limit.scope, limit.period).set(ABSENT)
@@ -80,7 +68,7 @@ class Service:
         self._open.append(gateway)
         metrics.loss_limit.set(ABSENT if gateway.config.loss_limit is None else gateway.config.loss_limit)
         metrics.probe.labels(*_probe_labels(gateway.routes[AUTO].router)).set(1)
-        metrics.start_at_zero(gateway.backends)
+        metrics.start_at_zero(gateway.deployments)
         self._refresh_gauges()
 
     async def keep_house(self) -> None:
@@ -118,8 +106,8 @@ class Service:
     def _refresh_gauges(self) -> None:
         self.metrics.in_flight.set(sum(each.gate.in_flight for each in self._open))
         self.metrics.encoder_queue.set(sum(each.encoder.queued for each in self._open))
-        for name, backend in self.gateway.backends.items():
-            self.metrics.backend_up.labels(name).set(any(each.breaker.is_up for each in backend.deployments))
+        for name, places in self.gateway.deployments.items():
+            self.metrics.backend_up.labels(name).set(any(each.breaker.is_up for each in places))
         shown, budget = self.metrics.store, self.gateway.budget
         shown.up.set(self.store.writer.is_up)
         shown.backlog.set(self.store.writer.waiting_rows)

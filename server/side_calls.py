@@ -102,11 +102,12 @@ async def _of_stored(gateway: Gateway, exchange: Exchange, stored_id: str) -> Ta
     if not re.fullmatch(r"[\w-]+", stored_id, re.ASCII):  # it becomes a part of the backend's URL
         raise HttpError(404, "unknown_url", f"the gateway does not serve {exchange.path[:100]}")
     await read_body(exchange, gateway.config.limits)
-    route = gateway.route_for(exchange, AUTO)
+    origin = await gateway.routes[AUTO].conversations.origin_of(exchange.client, stored_id)
+    route = gateway.route_for(exchange, origin.backend)
     origin = await route.conversations.origin_of(exchange.client, stored_id)
     if origin.deployment is None:
         raise backend_gone(origin)
-    return Target(route, gateway.backends[origin.backend], origin.deployment, "backend_state")
+    return Target(route, route.backends[origin.backend], origin.deployment, "backend_state")
 
 
 async def _of_body(side: SideCall, gateway: Gateway, exchange: Exchange) -> Target:

@@ -73,9 +73,14 @@ class Spending(NamedTuple):
     hourly_demand_usd: float  # what checking every cheap request of the last hour would have cost
 
 
-def reserve(connection: Connection, now: float, cost_usd: float, cap_usd: float) -> bool:
+def _day_of(route: str, now: float) -> str:
+    """Each route has a daily cap, and so a row, of its own."""
+    return utc_day(now) if route == "auto" else f"{utc_day(now)} {route}"
+
+
+def reserve(connection: Connection, now: float, cost_usd: float, cap_usd: float, route: str = "auto") -> bool:
     """One statement tests and adds, so replicas cannot pass the cap together."""
-    day, spent = utc_day(now), spot_check_days.c.spent_usd
+    day, spent = _day_of(route, now), spot_check_days.c.spent_usd
     batches.insert(connection, spot_check_days, [orjson.dumps({"day": day, "spent_usd": 0})])
     within = update(spot_check_days).where(spot_check_days.c.day == day, spent + cost_usd <= cap_usd)
     return connection.execute(within.values(spent_usd=spent + cost_usd)).rowcount == 1
@@ -115,10 +120,10 @@ def latest_status(connection: Connection) -> Status | None:
     return Findings.model_validate_json(stored).status if stored else None
 
 
-def read_spending(connection: Connection, now: float) -> Spending:
-    today = select(spot_check_days.c.spent_usd).where(spot_check_days.c.day == utc_day(now))
+def read_spending(connection: Connection, now: float, route: str = "auto") -> Spending:
+    today = select(spot_check_days.c.spent_usd).where(spot_check_days.c.day == _day_of(route, now))
     demand = select(func.sum(spot_checks.c.cost_usd / spot_checks.c.probability))
-    last_hour = demand.where(spot_checks.c.time > now - 3600)
+    last_hour = demand.where(spot_checks.c.time > now - 3600, spot_checks.c.route == route)
     return Spending(connection.scalar(today) or 0, connection.scalar(last_hour) or 0)
 
 
@@ -143,6 +148,6 @@ def _add_check(connection: Connection, each: SpotCheck) -> bool:
     if each.check:
         row.update(score=each.check.cheap.score, reference_score=each.check.reference.score)
     if is_new := batches.insert(connection, spot_checks, [orjson.dumps(row)]) == 1:
-        its_day = update(spot_check_days).where(spot_check_days.c.day == utc_day(each.time))
+        its_day = update(spot_check_days).where(spot_check_days.c.day == _day_of(each.route, each.time))
         connection.execute(its_day.values(spent_usd=spot_check_days.c.spent_usd - each.refund_usd))
     return is_new

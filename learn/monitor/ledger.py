@@ -12,7 +12,8 @@ import orjson
 from sqlalchemy import Connection
 
 from proberoute.engine.logs import log
-from proberoute.router.config import RouterConfig, SpotChecks
+from proberoute.engine.route import Route
+from proberoute.router.config import AUTO, RouterConfig, SpotChecks
 from proberoute.router.router import Router
 from proberoute.router.watching import Findings, Status, paced_probability
 from proberoute.store import spot_checks as stored
@@ -56,10 +57,13 @@ def hours_to_midnight() -> float:
 
 
 class Ledger:
-    def __init__(self, config: RouterConfig, settings: SpotChecks, router: Router, store: Store) -> None:
+    def __init__(self, route: Route, settings: SpotChecks, store: Store) -> None:
         """Blocks to read the findings so far, so that a retreat holds from the first request."""
-        self._settings, self._store = settings, store
-        self.evidence = evidence_key(config, settings, router)
+        config, router = route.config, route.router
+        self._route, self._settings, self._store = route.name, settings, store
+        self.evidence = evidence_key(config, settings, router) + (
+            "" if route.name == AUTO else f" {route.name}"
+        )
         usual_unfamiliar = 1 - float(router.probe.held_out.familiar.mean())
         self._blank = Findings(limit=config.loss_limit, usual_unfamiliar=usual_unfamiliar)
         self.routed: deque[tuple[bool, bool]] = deque(maxlen=_WAITING)
@@ -72,7 +76,7 @@ class Ledger:
         self._in_turn = asyncio.Lock()
         with suppress(StoreError), store.database.transaction() as connection:
             released = stored.read_findings(connection, _released_evidence_key(config, settings, router))
-            self._blank = released or self._blank
+            self._blank = released if released and route.name == AUTO else self._blank
             self._note(*self._exchange(connection, [], []))
 
     @property
@@ -84,7 +88,9 @@ class Ledger:
 
     async def reserve(self, now: float, cost_usd: float) -> bool:
         cap_usd = self._settings.daily_cap_usd
-        if granted := await self._store.write(lambda held: stored.reserve(held, now, cost_usd, cap_usd)):
+        if granted := await self._store.write(
+            lambda held: stored.reserve(held, now, cost_usd, cap_usd, self._route)
+        ):
             self._reserved_usd.append(cost_usd)
             self._usual_reservation_usd = statistics.median(self._reserved_usd)
         return granted
@@ -116,7 +122,7 @@ class Ledger:
             findings = stored.add_findings(connection, self.evidence, self._blank, routed, checks, now)
         else:
             findings = stored.read_findings(connection, self.evidence) or self._blank
-        return findings.status, stored.read_spending(connection, now)
+        return findings.status, stored.read_spending(connection, now, self._route)
 
     def _note(self, status: Status, spending: Spending) -> None:
         before, self.status, self.spending = self.status, status, spending

@@ -41,7 +41,7 @@ class QualityMonitor:
             problem = f"{self._judge.name!r} cannot judge without the chat API; set another `judge`"
             raise ConfigError(f"spot_checks: {problem}")
         listener.paid(self._judge.name, 0)  # Prometheus misses the increase with which a series appears
-        self.ledger = Ledger(route.config, settings, route.router, store)
+        self.ledger = Ledger(route, settings, store)
         self._under_way: set[asyncio.Task[None]] = set()
         self._syncing: asyncio.Task[None] | None = None
 

@@ -10,7 +10,7 @@ from proberoute.backends.apis.api import Api, Json
 from proberoute.router.config import AUTO, BackendConfig, RouterConfig
 from proberoute.server.gate import KEYS_VARIABLE, client_keys
 from proberoute.server.schemas import EXAMPLE_QUESTION
-from proberoute.server.service import Setup
+from proberoute.server.setup import Setup
 from proberoute.store.database import Database
 
 
@@ -21,7 +21,7 @@ def recording_summary(config: RouterConfig) -> str:
 
 
 def banner(setup: Setup, listener: socket.socket, note: str | None) -> str:
-    url, reference = _url_of(listener), setup.config.backends[setup.router.reference]
+    url, reference = _url_of(listener), setup.configs[AUTO].backends[setup.router.reference]
     facts = [*_facts(setup, reference), *filter(None, [note])]
     return (
         f"proberoute is ready at {url}\n\n"
@@ -38,7 +38,7 @@ def _url_of(listener: socket.socket) -> str:
 
 
 def _facts(setup: Setup, reference: BackendConfig) -> Iterator[str]:
-    config = setup.config
+    config = setup.configs[AUTO]
     width = max(len(backend.name) for backend in config.backends)
     for backend, price in zip(config.backends, setup.router.prices, strict=True):
         yield (

@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 
 from proberoute.engine.logs import log, log_bug
 from proberoute.probes.errors import ProberouteError
-from proberoute.server.service import Setup
+from proberoute.server.setup import Setup
 
 
 class Hangups:

@@ -22,7 +22,8 @@ from proberoute.server.process.banner import banner
 from proberoute.server.process.connection import IDLE_S, Connection
 from proberoute.server.process.listening import BACKLOG, Server, bound_socket, listen
 from proberoute.server.process.reloading import Hangups, log_reloaded, logging_failure
-from proberoute.server.service import Service, Setup
+from proberoute.server.service import Service
+from proberoute.server.setup import Setup
 
 Switch = Callable[[Gateway | None], None]
 

@@ -25,7 +25,8 @@ from proberoute.server.process.banner import banner
 from proberoute.server.process.listening import bound_socket
 from proberoute.server.process.reloading import Hangups, describe, log_reloaded, logging_failure
 from proberoute.server.process.serving import Switch, exit_on_sigterm, serve
-from proberoute.server.service import Service, Setup
+from proberoute.server.service import Service
+from proberoute.server.setup import Setup
 
 _RETRY_S = 5  # between attempts to start a worker that cannot load
 

@@ -21,7 +21,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from proberoute.router.config import parse_config
 from proberoute.router.store_config import StoreConfig
 from proberoute.server.process.serving import uvicorn_config
-from proberoute.server.service import Service, Setup
+from proberoute.server.service import Service
+from proberoute.server.setup import Setup
 from proberoute.store.database import Database
 from tests.probes import planted
 from tests.server.mock_backend import MockBackend

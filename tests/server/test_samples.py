@@ -7,7 +7,7 @@ from proberoute.probes.errors import ConfigError, EncoderError
 from proberoute.probes.folder import save_probe
 from proberoute.probes.probe import Probe
 from proberoute.router.config import parse_config
-from proberoute.server.service import Setup
+from proberoute.server.setup import Setup
 from tests.probes.planted_picks import SURE, UNSURE, with_planted_answer_head
 from tests.server.mock_backend import DIE, HANG, answer, drop_connection, failure, stream
 from tests.server.replies import DONE, ERROR_EVENTS, chat_events, chunk, completion

@@ -1,0 +1,37 @@
+"""All that is read from the user's files, so that every worker serves one reading of them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from proberoute.probes.errors import ConfigError
+from proberoute.router.config import AUTO, RouterConfig
+from proberoute.router.router import Router
+from proberoute.router.routes import in_route, load_routes
+
+# Routes that differ only in these can share a router, and so a promise.
+_BESIDE_THE_ROUTER = {"models", "passthrough", "shadow", "spot_checks", "loss_header", "capture"}
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: RouterConfig  # as the file has it
+    configs: dict[str, RouterConfig]  # each route's own
+    routers: dict[str, Router]
+
+    @classmethod
+    def of(cls, config: RouterConfig) -> Self:
+        configs, routers, settled = {}, {}, dict[str, Router]()
+        for name, (own, probe) in load_routes(config).items():
+            settings = own.model_dump_json(exclude=_BESIDE_THE_ROUTER, exclude_defaults=True)
+            if settings not in settled:
+                try:
+                    settled[settings] = Router.of(own, probe)
+                except ConfigError as error:
+                    raise in_route(name, error) from None
+            configs[name], routers[name] = own, settled[settings]
+        return cls(config, configs, routers)
+
+    @property
+    def router(self) -> Router:
+        """The top level's."""
+        return self.routers[AUTO]
