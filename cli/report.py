@@ -19,11 +19,11 @@ def report(
     """Say what routing saved on recorded traffic or, in shadow mode, would have saved."""
     import orjson
 
-    from proberoute.lab.traffic.report import report_traffic
-    from proberoute.lab.traffic.report_text import as_text
+    from proberoute.savings.figures import report_traffic
+    from proberoute.savings.text import as_text
     from proberoute.store.reading import Window, find_store, reading
 
     window = Window.parse(since, until, client)
-    with reading(find_store(config, store)) as connection:
+    with reading(find_store(config, store), window) as connection:
         found = report_traffic(connection, window)
     echo(orjson.dumps(found, option=orjson.OPT_INDENT_2) if json else as_text(found))

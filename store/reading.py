@@ -9,13 +9,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from sqlalchemy import ColumnElement, Connection, and_
+from sqlalchemy import ColumnElement, Connection, and_, select, text
 
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import load_config
 from proberoute.router.store_config import SQLITE, StoreConfig
 from proberoute.store.database import Database, StoreError
 from proberoute.store.schema import requests
+from proberoute.store.totals import totals
 
 _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -24,28 +25,48 @@ _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 class Window:
     since: float | None = None
     until: float | None = None
-    client: str | None = None  # the start of a key's fingerprint
+    client: str | None = None  # a key's name, or its fingerprint
+    viewer: str | None = None  # the id of a client that may see only its own requests
 
     @classmethod
-    def parse(cls, since: str | None, until: str | None, client: str | None) -> Self:
-        if client is not None and not re.fullmatch("[0-9a-f]{8}", client := client.strip().lower()):
-            raise ConfigError(
-                "--client takes a key's fingerprint, 8 hex digits, as `proberoute report` lists"
-            )
-        window = cls(_moment(since, "--since"), _moment(until, "--until"), client)
+    def parse(cls, since: str | None, until: str | None, client: str | None, prefix: str = "--") -> Self:
+        """Errors name the options with `prefix`."""
+        window = cls(_moment(since, f"{prefix}since"), _moment(until, f"{prefix}until"), client)
         if window.since is not None and window.until is not None and window.since >= window.until:
-            raise ConfigError("--since must be before --until")
+            raise ConfigError(f"{prefix}since must be before {prefix}until")
         return window
 
     def holds(self) -> ColumnElement[bool]:
-        conditions: list[ColumnElement[bool]] = [requests.c.status.is_not(None)]  # the others have not ended
+        whose = text(self.whose_sql("requests")).bindparams(**self.whose())
+        conditions = [requests.c.status.is_not(None), whose]  # with no status, a request has not ended
         if self.since is not None:
             conditions.append(requests.c.time >= self.since)
         if self.until is not None:
             conditions.append(requests.c.time < self.until)
-        if self.client:
-            conditions.append(requests.c.client.startswith(self.client))
         return and_(*conditions)
+
+    def whose(self) -> dict[str, str]:
+        """The parameters of `whose_sql`."""
+        given = {} if self.viewer is None else {"viewer": self.viewer}
+        if self.client:
+            given |= {"name": self.client.strip(), "fingerprint": self.client.strip().lower()}
+        return given
+
+    def whose_sql(self, table: str) -> str:
+        conditions = [] if self.viewer is None else [f"{table}.client = :viewer"]
+        if self.client:
+            conditions.append(f"({table}.key_name = :name OR substr({table}.client, 1, 8) = :fingerprint)")
+        return " AND ".join(conditions) or "1 = 1"
+
+    def check_client(self, connection: Connection) -> None:
+        """A mistyped name would otherwise read as a key with no traffic."""
+        if self.client and not re.fullmatch("[0-9a-f]{8}", self.client.strip().lower()):
+            named = select(totals.c.key_name).where(totals.c.key_name == self.client.strip()).limit(1)
+            if not connection.scalar(named):
+                raise ConfigError(
+                    "--client takes a key's name, or its fingerprint of 8 hex digits, "
+                    "as `proberoute report` lists them"
+                )
 
 
 def find_store(config: Path | None, store: str | None = None) -> StoreConfig:
@@ -59,7 +80,7 @@ def find_store(config: Path | None, store: str | None = None) -> StoreConfig:
 
 
 @contextmanager
-def reading(store: StoreConfig) -> Iterator[Connection]:
+def reading(store: StoreConfig, window: Window) -> Iterator[Connection]:
     with closing(Database(store)) as database:
         if database.file and not database.file.is_file():
             raise StoreError(
@@ -67,6 +88,7 @@ def reading(store: StoreConfig) -> Iterator[Connection]:
                 "or the --store that it printed at start-up"
             )
         with database.transaction() as connection:
+            window.check_client(connection)
             yield connection
 
 
@@ -74,13 +96,13 @@ def utc(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _moment(text: str | None, option: str) -> float | None:
-    if text is None:
+def _moment(given: str | None, option: str) -> float | None:
+    if given is None:
         return None
-    if ago := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([mhdw])", text.strip().lower()):
+    if ago := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([mhdw])", given.strip().lower()):
         return time.time() - float(ago[1]) * _SECONDS[ago[2]]
     try:
-        moment = datetime.fromisoformat(text.strip())
+        moment = datetime.fromisoformat(given.strip())
     except ValueError:
         raise ConfigError(
             f"{option}: give an age such as 12h or 7d, or a time such as 2027-01-31 or 2027-01-31T09:00 (UTC)"

@@ -10,6 +10,7 @@ from proberoute.store.database import Database
 from proberoute.store.schema import captures, leases, pins, requests, spend
 from proberoute.store.spend import utc_day
 from proberoute.store.spot_checks import spot_checks
+from proberoute.store.totals import tidy_totals
 
 PIN_DAYS = 30  # providers store a response for that long
 _SPEND_DAYS = 62
@@ -47,6 +48,7 @@ class Retention:
                     )
             connection.execute(delete(spend).where(spend.c.day < utc_day(now - _SPEND_DAYS * DAY_S)))
             connection.execute(delete(leases).where(leases.c.time < now - _SPEND_DAYS * DAY_S))
+            tidy_totals(connection)
         self._log_holds_text |= texts > 0
         if self._database.file and self._log_holds_text:
             # SQLite has zeroed the rows, but their earlier pages are still in its write-ahead log.

@@ -53,6 +53,7 @@ requests = Table(
     Column("added_wait_s", Double),
     Column("unseen_usd", Double),  # what more may have been billed; null unless the usage is a guess
     Index("ix_requests_completion_id", "completion_id"),
+    Index("ix_requests_client", "client", "time"),
     Index("ix_requests_expires", "expires", "time"),
 )
 

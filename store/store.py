@@ -32,6 +32,7 @@ class Store:
             ThreadPoolExecutor(4, "store-read"),
             ThreadPoolExecutor(4, "store-write"),
         )
+        self._reporter = ThreadPoolExecutor(1, "store-report")
         self._read_again_at = 0.0
 
     async def write(
@@ -49,6 +50,10 @@ class Store:
             if time.monotonic() - started > _READ_S / 2:
                 self._read_again_at = time.monotonic() + _SKIP_READS_S
             raise
+
+    async def report(self, work: Callable[[Connection], Result]) -> Result:
+        """For long reads. They take turns on a thread of their own, so no request ever waits behind one."""
+        return await self._in_thread(self._reporter, work, PATIENCE_S)
 
     async def wait_for(
         self,
@@ -77,7 +82,7 @@ class Store:
     def close(self) -> None:
         """Writes what is waiting, so it blocks."""
         self.writer.close()
-        for threads in (self._readers, self._writers):
+        for threads in (self._readers, self._writers, self._reporter):
             threads.shutdown(wait=False, cancel_futures=True)
         self.database.close()
 

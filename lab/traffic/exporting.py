@@ -12,7 +12,7 @@ from proberoute.store.reading import Window, find_store, reading
 
 def write_prompts(config: Path, store: str | None, window: Window, out: Path, limit: int) -> list[str]:
     check_writable(out)
-    with reading(find_store(config, store)) as connection:
+    with reading(find_store(config, store), window) as connection:
         return _write(export_prompts(connection, window, _heads(config), limit), out)
 
 
@@ -28,7 +28,7 @@ def write_results(
             f"{HOW_TO_LABEL}\n\nThen add --labelled labelled.parquet. Or add --raw for the plain scores."
         )
     check_writable(out, labelled)
-    with reading(find_store(config, store)) as connection:
+    with reading(find_store(config, store), window) as connection:
         if labelled:
             return _write(export_results(connection, window, _heads(config), labelled, limit), out)
         return _write(export_raw(connection, window, _heads(config), limit), out)

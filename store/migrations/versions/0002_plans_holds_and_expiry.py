@@ -13,6 +13,7 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("route", sa.Text(), server_default="auto"))
         op.add_column(table, sa.Column("expires", sa.Double()))
         op.create_index(f"ix_{table}_expires", table, ["expires", "time"])
+    op.create_index("ix_requests_client", "requests", ["client", "time"])
     op.add_column("requests", sa.Column("key_name", sa.Text()))
     op.add_column("requests", sa.Column("requested_model", sa.Text()))
     op.add_column("requests", sa.Column("plan", sa.JSON()))

@@ -2,26 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from proberoute.lab.traffic.report import Line, Mode, Report
 from proberoute.router.watching import Status
+from proberoute.savings.figures import Line, Mode, Report
+from proberoute.savings.reasons import explain
 
 _MOST_LINES = 20
-_REASONS = {
-    "routed": "the policy's choice",
-    "unfamiliar": "unlike what the probe learned",
-    "tool_loop": "held by a tool loop",
-    "too_long": "only one window fits",
-    "unsupported": "only one backend is able",
-    "backend_state": "held by a backend's state",
-    "pinned": "the client named a backend",
-    "passthrough": "the client named another model",
-    "no_text": "nothing to score",
-    "overload": "the encoder was busy",
-    "encoder_error": "the encoder failed",
-    "fallback": "the first choice failed",
-    "escalated": "a cheap draft was not accepted",
-    "retreat": "the promise was broken",
-}
 
 
 def as_text(report: Report) -> str:
@@ -59,7 +44,7 @@ def _mode(mode: Mode, is_shadow: bool) -> Iterator[str]:
 
     money = "requests", "cost", "reference", "saved", "share"
     yield _table(("backend", *money), [(name, *_money(line)) for name, line in mode.by_backend.items()])
-    reasons = [(name, *_money(line), _REASONS.get(name, "")) for name, line in mode.by_reason.items()]
+    reasons = [(name, *_money(line), explain(name).why) for name, line in mode.by_reason.items()]
     yield _table(("reason", *money, ""), reasons)
     clients = [
         (

@@ -1,0 +1,1 @@
+"""What routing saved and lost on recorded traffic, for the page, /v1/usage and `report`."""

@@ -1,0 +1,284 @@
+"""The figures on recorded traffic. Their fields are the JSON of `/v1/usage` and `report --json`."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import TypeVar
+
+import orjson
+from sqlalchemy import Connection
+
+from proberoute.router.watching import Status
+from proberoute.savings.reasons import explain
+from proberoute.store.clock import DAY_S
+from proberoute.store.reading import Window, utc
+from proberoute.store.spot_checks import latest_status
+from proberoute.store.sums import Sums, check_sums, sums_by_kind, sums_by_time, time_range
+from proberoute.store.totals import HOUR_S
+
+Key = TypeVar("Key", bound=Hashable)
+
+MONTH_S = 30 * DAY_S
+_HOURLY_UP_TO_S = 2 * DAY_S
+_Z = 1.96
+
+
+@dataclass(frozen=True)
+class Checks:
+    cost_usd: float
+    judged: int
+    worse: int  # than the reference's answer, as is the next
+    better: int
+
+
+@dataclass(frozen=True)
+class Line:
+    """Some requests' bill. In shadow mode, the one that routing would have run up."""
+
+    requests: int
+    left_reference: int  # requests that went to another backend
+    cost_usd: float
+    reference_cost_usd: float
+    saving_usd: float  # net of spot checks, on the lines that have them
+    saving: float | None  # as a share of the reference's bill
+    predicted_loss: float  # over all of these requests
+    spot_checks: Checks | None
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Thirty days like the time that was measured."""
+
+    saving_usd: float
+    reference_cost_usd: float
+    measured_s: float
+
+
+@dataclass(frozen=True)
+class Period:
+    """An hour or a day that had traffic."""
+
+    start: str
+    requests: int
+    reference_cost_usd: float
+    saving_usd: float
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Requests that the reference answered for one reason."""
+
+    requests: int
+    cost_usd: float
+    why: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Drafts:
+    """Requests whose plan held an answer back, to check it."""
+
+    requests: int
+    mean_added_wait_s: float
+    discarded_usd: float  # paid for answers that were thrown away; it is part of the cost
+
+
+@dataclass(frozen=True)
+class Mode:
+    first: str
+    last: str
+    failed: int
+    unpriced: int
+    spent_usd: float  # really, spot checks included
+    total: Line
+    by_backend: dict[str, Line]
+    by_reason: dict[str, Line]
+    by_client: dict[str, Line]  # by the key's name, or else its fingerprint
+    by_route: dict[str, Line]
+    month: Pace
+    timeline: list[Period]
+    to_reference: dict[str, Cause]
+    drafts: Drafts | None
+
+
+@dataclass(frozen=True)
+class Unrouted:
+    """A model that clients named, and that was passed through."""
+
+    model: str
+    requests: int
+    cost_usd: float
+    config_line: str  # that would route it
+
+
+@dataclass(frozen=True)
+class Failures:
+    requests: int
+    last: str
+
+
+@dataclass(frozen=True)
+class Observed:
+    answered: int
+    scored: int
+    accuracy: float
+    low: float
+    high: float
+    predicted: float | None  # for the scored requests that had a prediction
+
+
+@dataclass(frozen=True)
+class Report:
+    live: Mode | None
+    shadow: Mode | None
+    feedback: dict[str, Observed]  # by the backend that answered
+    spot_checks: Status | None  # what the gateway acts on now, whatever the window
+    step_s: int  # of the timelines
+    passed_through: list[Unrouted]
+    failing: dict[str, Failures]  # by backend
+
+
+def report_traffic(connection: Connection, window: Window) -> Report:
+    now = time.time()
+    first, last = time_range(connection, window) or (now, now)
+    step_s = HOUR_S if last - first <= _HOURLY_UP_TO_S else DAY_S
+    sums, checks = sums_by_kind(connection, window, step_s), check_sums(connection, window, step_s)
+    periods = sums_by_time(connection, window, step_s)
+    for row in sums:  # the totals remember the time of a record that has since expired
+        row["first"], row["is_shadow"] = max(row["first"], first), bool(row["shadow_backend"])
+
+    def mode(is_shadow: bool) -> Mode | None:
+        own = [_grouped(rows, itemgetter("is_shadow"))[is_shadow] for rows in (sums, checks, periods)]
+        return _mode(*own, min(window.until or now, now)) if own[0] else None
+
+    by_backend = _grouped(sums, itemgetter("backend"))
+    return Report(
+        live=mode(is_shadow=False),
+        shadow=mode(is_shadow=True),
+        feedback={name: _observed(rows) for name, rows in sorted(by_backend.items()) if _add(rows, "scored")},
+        spot_checks=latest_status(connection) if window.viewer is None else None,
+        step_s=step_s,
+        passed_through=_unrouted(sums),
+        failing={
+            name: Failures(int(_add(rows, "requests")), utc(max(row["last"] for row in rows)))
+            for name, rows in sorted(_grouped(sums, itemgetter("failed_backend")).items())
+            if name
+        },
+    )
+
+
+def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float) -> Mode:
+    def lines(key: Callable[[Sums], str], their_checks: Sequence[Sums] = ()) -> dict[str, Line]:
+        checked = _grouped(their_checks, key)
+        found = {name: _line(rows, checked[name]) for name, rows in _grouped(sums, key).items()}
+        return dict(sorted(found.items(), key=lambda item: (-item[1].cost_usd, item[0])))
+
+    total, first, waited = _line(sums, checks), min(row["first"] for row in sums), _add(sums, "waited")
+    months = max(end - first, HOUR_S) / MONTH_S  # a few minutes of testing must not stand for a month
+    checks_by_time = _grouped(checks, itemgetter("start"))
+    return Mode(
+        first=utc(first),
+        last=utc(max(row["last"] for row in sums)),
+        failed=int(_add(sums, "failed")),
+        unpriced=int(_add(sums, "unpriced")),
+        spent_usd=_add(sums, "spent_usd") + _add(checks, "cost_usd"),
+        total=total,
+        by_backend=lines(_routed_to),
+        by_reason=lines(_reason),
+        by_client=lines(key_label, checks),
+        by_route=lines(itemgetter("route"), checks),
+        month=Pace(total.saving_usd / months, total.reference_cost_usd / months, max(end - first, 0)),
+        timeline=[
+            _period(row, checks_by_time[row["start"]]) for row in sorted(periods, key=itemgetter("start"))
+        ],
+        to_reference=_causes([row for row in sums if _routed_to(row) == row["reference"]]),
+        drafts=Drafts(int(waited), _add(sums, "added_wait_s") / waited, _add(sums, "draft_cost_usd"))
+        if waited
+        else None,
+    )
+
+
+def _period(row: Sums, checks: list[Sums]) -> Period:
+    saving_usd = row["reference_cost_usd"] - row["cost_usd"] - _add(checks, "cost_usd")
+    return Period(utc(row["start"]), int(row["requests"]), row["reference_cost_usd"], saving_usd)
+
+
+def _causes(sums: list[Sums]) -> dict[str, Cause]:
+    causes = {
+        reason: Cause(int(_add(rows, "requests")), _add(rows, "cost_usd"), *explain(reason))
+        for reason, rows in _grouped(sums, _reason).items()
+    }
+    return dict(sorted(causes.items(), key=lambda item: (-item[1].cost_usd, -item[1].requests)))
+
+
+def _unrouted(sums: list[Sums]) -> list[Unrouted]:
+    found = [
+        Unrouted(model, int(_add(rows, "requests")), _add(rows, "cost_usd"), _line_that_routes(model))
+        for model, rows in _grouped(sums, itemgetter("passed_model")).items()
+        if model
+    ]
+    return sorted(found, key=lambda each: (-each.cost_usd, -each.requests))
+
+
+def _line_that_routes(model: str) -> str:
+    return f"routes: {{coding: {{models: [{orjson.dumps(model).decode()}]}}}}"
+
+
+def _line(sums: list[Sums], checks: list[Sums]) -> Line:
+    requests, cost_usd, reference_usd = (
+        _add(sums, name) for name in ("requests", "cost_usd", "reference_cost_usd")
+    )
+    saving_usd = reference_usd - cost_usd - _add(checks, "cost_usd")
+    counts = (int(_add(checks, name)) for name in ("judged", "worse", "better"))
+    return Line(
+        requests=int(requests),
+        left_reference=int(_add([row for row in sums if _routed_to(row) != row["reference"]], "requests")),
+        cost_usd=cost_usd,
+        reference_cost_usd=reference_usd,
+        saving_usd=saving_usd,
+        saving=saving_usd / reference_usd if reference_usd else None,
+        predicted_loss=_add(sums, "predicted_loss") / requests,
+        spot_checks=Checks(_add(checks, "cost_usd"), *counts) if checks else None,
+    )
+
+
+def _observed(sums: list[Sums]) -> Observed:
+    scored, forecasts = _add(sums, "scored"), _add(sums, "scored_with_forecast")
+    mean = _add(sums, "score") / scored
+    # Wilson's interval. Scores between 0 and 1 vary less than right-or-wrong ones, so it covers them too.
+    pull = _Z**2 / scored
+    centre, reach = mean + pull / 2, math.sqrt(max(pull * mean * (1 - mean), 0) + pull**2 / 4)
+    return Observed(
+        answered=int(_add(sums, "requests") - _add(sums, "failed")),
+        scored=int(scored),
+        accuracy=mean,
+        low=max((centre - reach) / (1 + pull), 0),
+        high=min((centre + reach) / (1 + pull), 1),
+        predicted=_add(sums, "p_success") / forecasts if forecasts else None,
+    )
+
+
+def _routed_to(row: Sums) -> str:
+    return str(row["shadow_backend"] or row["backend"])
+
+
+def _reason(row: Sums) -> str:
+    return str(row["shadow_reason"] or row["reason"])
+
+
+def key_label(row: Sums) -> str:
+    return row["key_name"] or row["client"][:8] or "no key"
+
+
+def _grouped(rows: Sequence[Sums], key: Callable[[Sums], Key]) -> defaultdict[Key, list[Sums]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups
+
+
+def _add(rows: Sequence[Sums], name: str) -> float:
+    return math.fsum(row[name] for row in rows)

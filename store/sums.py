@@ -1,0 +1,106 @@
+"""What the savings report reads: a window's traffic, summed by the database, and its newest records."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, case, func, literal_column, or_, select, text
+
+from proberoute.store.reading import Window
+from proberoute.store.schema import captures, requests
+from proberoute.store.spot_checks import spot_checks
+from proberoute.store.totals import HOUR_S, KINDS, SUMS, record_sql, start_sql
+
+Sums = dict[str, Any]
+
+_R, _CHECKS = requests.c, spot_checks.c
+_NEVER = 2.0**40  # stands for the open end of a window
+_SEARCHED = 5000  # of the newest records, for those that a viewer may see
+_PROMPT_CHARS = 2000
+
+
+def time_range(connection: Connection, window: Window) -> tuple[float, float] | None:
+    """When the first and the last request of a window came, whoever sent them."""
+    times = select(_R.time).where(Window(window.since, window.until).holds()).limit(1)
+    first, last = (connection.scalar(times.order_by(order)) for order in (_R.time, _R.time.desc()))
+    return None if first is None or last is None else (first, last)
+
+
+def sums_by_kind(connection: Connection, window: Window, span_s: int) -> list[Sums]:
+    """A row for each kind of request, however many there were."""
+    kinds, sums = ", ".join(KINDS), ", ".join(f"SUM({name}) AS {name}" for name in SUMS)
+    return _read(
+        connection, window, span_s, f"{kinds}, MIN(first) AS first, MAX(last) AS last, {sums}", kinds
+    )
+
+
+def sums_by_time(connection: Connection, window: Window, span_s: int) -> list[Sums]:
+    """A row for each hour or day, with shadow traffic apart."""
+    keys = f"start / {span_s} * {span_s} AS start, shadow_backend <> '' AS is_shadow"
+    sums = ", ".join(f"SUM({name}) AS {name}" for name in ("requests", "cost_usd", "reference_cost_usd"))
+    return _read(connection, window, span_s, f"{keys}, {sums}", "1, 2")
+
+
+def check_sums(connection: Connection, window: Window, span_s: int) -> list[Sums]:
+    """The labels and spot checks of a window's requests."""
+    keys = (
+        literal_column(start_sql(connection, "requests.time", span_s)).label("start"),
+        _R.shadow_backend.is_not(None).label("is_shadow"),
+        *(_R.route, _R.client, _R.key_name),
+    )
+    query = select(
+        *keys,
+        func.sum(_CHECKS.cost_usd).label("cost_usd"),
+        func.count(_CHECKS.score).label("judged"),
+        func.count(case((_CHECKS.score < _CHECKS.reference_score, 1))).label("worse"),
+        func.count(case((_CHECKS.score > _CHECKS.reference_score, 1))).label("better"),
+    ).join_from(spot_checks, requests, _CHECKS.request_id == _R.id)
+    return [dict(row) for row in connection.execute(query.where(window.holds()).group_by(*keys)).mappings()]
+
+
+def newest_records(connection: Connection, viewer: str, sees_named: bool, count: int) -> Sequence[Sums]:
+    """A client's own, and perhaps those of the named keys. Only its own come with a captured `prompt`."""
+    newest = select(_R.id, _R.client, _R.key_name).where(_R.status.is_not(None)).order_by(_R.time.desc())
+    ids = list(connection.scalars(newest.where(_R.client == viewer).limit(count)))
+    if sees_named:
+        among = newest.add_columns(_R.time).limit(_SEARCHED).subquery()
+        named = select(among.c.id).where(or_(among.c.key_name.is_not(None), among.c.client == ""))
+        ids += connection.scalars(named.order_by(among.c.time.desc()).limit(count))
+    is_shown = (captures.c.request_id == _R.id) & (_R.client == viewer) & (captures.c.expires > time.time())
+    query = select(requests, func.substr(captures.c.prompt, 1, _PROMPT_CHARS).label("prompt"))
+    query = query.outerjoin(captures, is_shown).where(_R.id.in_(ids)).order_by(_R.time.desc()).limit(count)
+    return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def _read(connection: Connection, window: Window, span_s: int, columns: str, groups: str) -> list[Sums]:
+    since, until = -_NEVER if window.since is None else window.since, min(window.until or _NEVER, _NEVER)
+    parts = [
+        f"SELECT * FROM totals WHERE span_s = {span} AND start >= {start:.0f} AND start < {end:.0f}"
+        if span
+        else f"SELECT {record_sql(connection, HOUR_S)} FROM requests r "
+        f"WHERE r.status IS NOT NULL AND r.time >= {start!r} AND r.time < {end!r}"
+        for span, start, end in _cover(since, until, sorted({span_s, HOUR_S}, reverse=True))
+    ]
+    query = (
+        f"SELECT {columns} FROM ({' UNION ALL '.join(parts)}) AS given "
+        f"WHERE {window.whose_sql('given')} GROUP BY {groups} HAVING SUM(requests) > 0"
+    )
+    return [dict(row) for row in connection.execute(text(query), window.whose()).mappings()]
+
+
+def _cover(since: float, until: float, spans: Sequence[int]) -> Iterator[tuple[int, float, float]]:
+    """Whole days, then whole hours at each end, then (as a span of 0) the single records that are left."""
+    if since >= until:
+        return
+    if not spans:
+        yield 0, since, until
+        return
+    span, *shorter = spans
+    start, end = math.ceil(since / span) * span, math.floor(until / span) * span
+    if start >= end:
+        yield from _cover(since, until, shorter)
+        return
+    yield from _cover(since, start, shorter)
+    yield span, start, end
+    yield from _cover(end, until, shorter)
