@@ -463,10 +463,14 @@ def test_a_retreat_outlasts_a_change_of_price(start, judge):
         checks = {"rate": 1, "daily_cap_usd": 1000, "judge": own}
         return {"spot_checks": checks, "policy": {"max_quality_loss": 0.05}}
 
-    rig = start(**settings())
+    first = start(**settings())
+    checking = start(beside=first, **settings())
     for _ in range(25):
-        rig.ask()
-    eventually(lambda: rig.metric("retreating"))
+        checking.ask()
+    eventually(lambda: checking.metric("spot_checks_total", result="judged") == 25)
+    checking.close()  # which stores its findings; a rig has no timer that would
+    rig = start(beside=first, **settings())
+    assert route_of(rig.ask()) == ("strong", "retreat")
     changes = {
         "cheap": {"cheap": {"price": {"input": 1.05, "output": 2}}, **settings()},
         "cached": {"cheap": {"price": {"input": 1, "output": 2, "cached_input": 0.1}}, **settings()},
