@@ -220,13 +220,15 @@ class Attempt:
     def receipt(self) -> Receipt:
         usage, backend = self.usage, self.backend
         cost_usd, unseen_usd = usage.cost_usd(backend.price) if backend.price else None, 0.0
-        if usage.estimated and not (self.reading.finishes or self.is_discarded):
+        has_ended = self.reading.finishes and (not self.events or self.events.has_ended)
+        if usage.estimated and not (has_ended or self.is_discarded):
             # A backend stops soon after a hang-up, but a background response runs to its end.
-            tokens = self._most_tokens if self.request.body.get("background") else math.inf
-            tokens = (
-                tokens if tokens < math.inf else min(self._most_tokens, backend.recent.long_answer_tokens)
+            tokens: float = backend.recent.long_answer_tokens / 2
+            if self.request.body.get("background"):
+                tokens = (self.sent and self.sent.output_limit) or 2 * tokens
+            unseen_usd = max(
+                backend.cost_usd(self.request, min(tokens, self._most_tokens)) - (cost_usd or 0), 0
             )
-            unseen_usd = max(backend.cost_usd(self.request, tokens / 2) - (cost_usd or 0), 0)
         if self.fault:
             result = self.fault.code
         elif self.is_discarded:

@@ -9,8 +9,8 @@ import orjson
 from proberoute.backends.client import Deployment, json_value
 from proberoute.backends.errors import Headers, HttpError
 
-_OUTAGE_STATUSES = (401, 402, 408, 429)  # the first two are about the gateway's own key
-_BACKENDS_OWN_STATUSES = (403, 404, 413)  # it lacks a right or the model, or takes smaller bodies
+_OUTAGE_STATUSES = (401, 402, 403, 408, 429)  # the first three are about the gateway's own key
+_BACKENDS_OWN_STATUSES = (404, 413)  # it lacks the model, or takes smaller bodies
 _QUOTED_BYTES = 4000
 # An error inside a 200 has no status. Its code or type gives one; any other code names the request's fault.
 _STATUS_BY_CODE = {

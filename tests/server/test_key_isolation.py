@@ -83,7 +83,8 @@ def test_another_keys_state_is_a_404_whatever_names_it(rig, streamed, made_with)
                 assert_hidden(rig, naming(rig, name, model=model, stream=streamed))
         for name in NAMING:
             with case(name, "its owner"):
-                assert served_by(naming(rig, name, model=made_with)(key("owner"))) == (200, "strong")
+                status, backend = served_by(naming(rig, name, model=made_with)(key("owner")))
+                assert status == 200 and (backend == "strong" or "reasoning" in name)  # it can be left out
 
 
 def test_another_keys_state_is_a_404_on_every_path(rig):

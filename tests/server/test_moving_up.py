@@ -95,6 +95,7 @@ BOTCHES = {
 }
 EACH_BOTCH = [(path, name, reply) for path in PATHS for name, reply in BOTCHES[path].items()]
 BAD_ENDINGS = [
+    (CHAT, chat_reply("length", content="Half, though the request set no limit")),
     (CHAT, chat_reply("insufficient_system_resource", content="Half")),
     (CHAT, chat_reply("a_reason_of_next_year", content="Half")),
     (CHAT, chat_reply("content_filter", content="Half")),
@@ -197,7 +198,8 @@ def test_a_good_answer_stays_cheap_and_arrives_as_it_was_sent(rig):
         for (at, (path, good)), streamed in product(enumerate(GOOD), (False, True)):
             rig.cheap.will(sending(good, streamed))
             with case(at, path, streamed):
-                reply = ask(rig, path, streamed, tools=TOOLS[path])
+                limit = {"max_output_tokens" if path == RESPONSES else "max_tokens": 20}
+                reply = ask(rig, path, streamed, tools=TOOLS[path], **limit)
                 assert served_by(reply) == (200, "cheap")
                 assert_is(reply, good, streamed)
     rig.cheap.will(answer(responses_reply(status="queued", usage=None)[0]))
