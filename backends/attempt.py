@@ -24,6 +24,7 @@ from proberoute.backends.transcript import Transcript
 from proberoute.backends.usage import Usage
 
 HOLD_S = 3  # how long a stream's events wait for its first words, in case a fault follows them
+_CALL_HOLD_S = 30
 MAX_HELD_BYTES = 64 * 2**20
 _AFTER_THE_END_S = 2  # for what follows a stream's last event, such as the end of its connection
 _USAGE_WAIT_S, _QUIET_S = 10, 0.5
@@ -138,10 +139,9 @@ class Attempt:
             return reading.seen_tokens
 
         await self.read(lambda: events.first_event_at)
-        if not (self.fault or self.is_over or has_begun()):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(HOLD_S):
-                    await self.read(has_begun)
+        await self._read_for(HOLD_S, has_begun)
+        if self._is_strict and reading.has_action:  # a client can do nothing with half a tool call
+            await self._read_for(_CALL_HOLD_S, has_begun)
         if self.fault is events.fault and reading.has_text and not (self.is_over or waits_for_the_end):
             self.fault = None  # its words came first, however they were packed: `relay` meets the error
 
@@ -173,12 +173,9 @@ class Attempt:
         reading, seen = self.reading, self.reading.seen_tokens
         if not (self.events and seen) or self.events.has_ended or self._ended:
             return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_QUIET_S):
-                await self.read(lambda: reading.finishes or reading.seen_tokens > seen)
-            if reading.finishes >= self.request.answers:
-                async with asyncio.timeout(_USAGE_WAIT_S):
-                    await self.read(lambda: self.events and self.events.has_ended)
+        await self._read_for(_QUIET_S, lambda: reading.finishes or reading.seen_tokens > seen)
+        if reading.finishes >= self.request.answers:
+            await self._read_for(_USAGE_WAIT_S, lambda: self.events and self.events.has_ended)
 
     def close(self) -> None:
         """Hang up, if the backend is still writing."""
@@ -241,6 +238,12 @@ class Attempt:
     @property
     def _most_tokens(self) -> float:
         return (self.sent and self.sent.output_limit) or math.inf
+
+    async def _read_for(self, seconds: float, enough: Callable[[], object]) -> None:
+        if not (self.fault or self.is_over or enough()):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self.read(enough)
 
     def _read_plain(self, content: bytes) -> None:
         deployment, reading = self.deployment, self.reading

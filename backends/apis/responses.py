@@ -36,6 +36,7 @@ class ResponsesApi(Api):
         if "delta" in event:
             reading.saw_output(event["delta"])
             reading.saw_text(kind == "response.output_text.delta" and event["delta"])
+            reading.has_action |= "_call_" in str(kind)
             return Event.OTHER
         reading.usage = response.get("usage") or reading.usage
         reading.completion_id = response.get("id") or reading.completion_id

@@ -488,3 +488,9 @@ def test_a_retreat_outlasts_a_change_of_price(start, judge):
             assert route_of(start(beside=rig, **changes["cheap"]).ask()) == ("strong", "retreat")
     rig.reload(cheap={"model": "newer"}, **settings())
     assert route_of(rig.ask()) == ("cheap", "routed")
+
+
+def test_a_slow_tool_call_that_turns_out_broken_moves_up(rig, monkeypatch):
+    monkeypatch.setattr("proberoute.backends.attempt.HOLD_S", 0.1)
+    _, events = BOTCHES[CHAT]["half a call"]
+    assert_moves_up(rig, stream(*events[:2], 0.3, *events[2:]), CHAT, True, tools=TOOLS[CHAT])
