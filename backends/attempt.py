@@ -16,9 +16,9 @@ from proberoute.backends.botches import botch_in, was_cut
 from proberoute.backends.client import NETWORK_ERRORS, Deployment, Json, json_object
 from proberoute.backends.errors import Headers, HttpError
 from proberoute.backends.faults import BackendFault, broken_reply, network_fault, reported_fault, status_fault
-from proberoute.backends.memory import MemoryShare, weight_of
+from proberoute.backends.memory import MemoryShare, weight_of, work_on
 from proberoute.backends.outgoing import Outgoing, outgoing
-from proberoute.backends.request import LARGE_BYTES, ModelRequest
+from proberoute.backends.request import ModelRequest
 from proberoute.backends.stream import EventReader
 from proberoute.backends.transcript import Transcript
 from proberoute.backends.usage import Usage
@@ -78,7 +78,7 @@ class Attempt:
         """Send it. A plain reply is read whole, and a stream not at all."""
         request, deployment = self.request, self.deployment
         prepare = partial(outgoing, request, self.backend, deployment, self._cap, self._sample, asks_usage)
-        self.sent = sent = await asyncio.to_thread(prepare) if request.size_bytes > LARGE_BYTES else prepare()
+        sent = await work_on(request.size_bytes, prepare)
         self.sent = sent._replace(content=b"")  # a failed attempt outlives its call, and must not keep this
         with self._noting_faults():
             response = self._response = await deployment.send(
@@ -89,7 +89,9 @@ class Attempt:
             if self.status < 300 and ("event-stream" in kind or (request.streams and "json" not in kind)):
                 self.events = EventReader(request, deployment, self.reading, sent.hides_usage)
             else:
-                self._read_plain(await read_whole(response, request.memory))
+                content = await read_whole(response, request.memory)
+                self.reply = await work_on(len(content), partial(json_object, content))
+                self._read_plain(content)
 
     async def complete(self) -> None:
         """The whole call, for a caller that has no client."""
@@ -247,7 +249,6 @@ class Attempt:
 
     def _read_plain(self, content: bytes) -> None:
         deployment, reading = self.deployment, self.reading
-        self.reply = json_object(content)
         if self.status >= 300:
             reading.usage = self.reply.get("usage") or {}
             raise status_fault(deployment, self.status, self.headers, content)

@@ -18,6 +18,7 @@ import certifi
 import orjson
 from yarl import URL
 
+from proberoute.backends.memory import LARGE_BYTES
 from proberoute.router.config import BackendConfig, Faults
 from proberoute.router.known import is_loopback
 
@@ -150,7 +151,9 @@ class Deployment:
 
 def encode_json(body: Any) -> bytes:
     with suppress(orjson.JSONEncodeError):
-        return orjson.dumps(body)
+        data = orjson.dumps(body)
+        # orjson reserves many times the room that it fills, which a copy gives back.
+        return bytes(memoryview(data)) if len(data) > LARGE_BYTES else data
     # This also keeps integers of any size and, as an escape, half of a surrogate pair.
     text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")

@@ -1,11 +1,20 @@
 """One bound on the memory that all requests in a process hold: their bodies, and replies not yet sent."""
 
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
 from proberoute.backends.errors import HttpError
 
+Result = TypeVar("Result")
+
+LARGE_BYTES = 2**18
 TOTAL_BYTES = 900 * 2**20
 _KEPT_FOR_SMALL_BYTES = 100 * 2**20  # so that a few large requests cannot shut out all the others
 _SMALL_BYTES = 4 * 2**20
 _BYTES_A_VALUE = 48
+_LARGE_BODIES = ThreadPoolExecutor(1, "large-bodies")
 
 
 class Memory:
@@ -30,6 +39,12 @@ class MemoryShare:
     def give_back(self) -> None:
         self._memory.used_bytes -= self._bytes
         self._bytes = 0
+
+
+async def work_on(size_bytes: int, work: Callable[[], Result]) -> Result:
+    """Work on a large body would hold up other requests, and takes more memory for a moment. So it is done
+    in a thread, one body at a time."""
+    return await asyncio.wrap_future(_LARGE_BODIES.submit(work)) if size_bytes > LARGE_BYTES else work()
 
 
 def most_values(data: bytes) -> int:

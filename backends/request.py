@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 from proberoute.backends.apis.api import Api, output_limit
 from proberoute.backends.client import Deployment, Json, encode_json
 from proberoute.backends.errors import HttpError
-from proberoute.backends.memory import MemoryShare
+from proberoute.backends.memory import LARGE_BYTES, MemoryShare
 from proberoute.backends.state import UNSIGNED, State, state_in, state_in_params
 from proberoute.probes.conversation import (
     estimate_tokens,
@@ -21,8 +21,6 @@ from proberoute.probes.conversation import (
 )
 from proberoute.router.config import AUTO
 from proberoute.router.known import MEDIA, Feature
-
-LARGE_BYTES = 2**18  # work on a larger body is done in a thread, or it would hold up other requests
 
 _MEDIA: dict[str, Feature] = {
     **dict.fromkeys(("image_url", "input_image", "image", "video_url", "computer_screenshot"), "images"),

@@ -5,13 +5,18 @@ import json
 import math
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from proberoute.backends.client import Json
 from proberoute.backends.errors import HttpError
-from proberoute.backends.memory import character_bytes, most_values, parsed_bytes, weight_of
-from proberoute.backends.request import LARGE_BYTES
+from proberoute.backends.memory import (
+    LARGE_BYTES,
+    character_bytes,
+    most_values,
+    parsed_bytes,
+    weight_of,
+    work_on,
+)
 from proberoute.router.config import Limits
 from proberoute.server.exchange import Exchange
 
@@ -19,7 +24,6 @@ Result = TypeVar("Result")
 
 MAX_VALUES = 400_000  # parsing holds up every other request, for about a tenth of a second at this size
 _PIECE_BYTES = 2**20
-_PARSER = ThreadPoolExecutor(1, "parser")  # one large body at a time, since parsing takes twice its memory
 
 
 async def read_body(exchange: Exchange, limits: Limits) -> bytes:
@@ -40,12 +44,10 @@ async def read_body(exchange: Exchange, limits: Limits) -> bytes:
 async def read_json(exchange: Exchange, limits: Limits, then: Callable[[Json, int], Result]) -> Result:
     """What `then` makes of the body and its size. For a large body it runs in a thread, as parsing does."""
     raw = await read_body(exchange, limits)
-    if len(raw) <= LARGE_BYTES:
-        exchange.memory.take(weight_of(raw))
-        return then(_parse(raw, limits), len(raw))
-    loop = asyncio.get_running_loop()
-    exchange.memory.take(await loop.run_in_executor(_PARSER, _weigh, raw))
-    return await loop.run_in_executor(_PARSER, lambda: then(_parse(raw, limits), len(raw)))
+    exchange.memory.take(
+        await work_on(len(raw), lambda: _weigh(raw)) if len(raw) > LARGE_BYTES else weight_of(raw)
+    )
+    return await work_on(len(raw), lambda: then(_parse(raw, limits), len(raw)))
 
 
 class _Body:

@@ -1,6 +1,5 @@
 """The other calls that an existing client makes. They are never routed, and only these are let through."""
 
-import asyncio
 import re
 import time
 from contextlib import AsyncExitStack
@@ -13,6 +12,7 @@ from proberoute.backends.backend import Backend
 from proberoute.backends.client import NETWORK_ERRORS, Deployment, Json, encode_json, json_object
 from proberoute.backends.errors import HttpError
 from proberoute.backends.faults import BackendFault, network_fault, status_fault
+from proberoute.backends.memory import work_on
 from proberoute.backends.outgoing import readable_at, with_own_idempotency_key
 from proberoute.backends.request import headers_to_send_on, query_to_send_on, requested_model
 from proberoute.backends.sse import EventSplitter, event_data
@@ -206,7 +206,7 @@ class _Relay:
                 content = await read_whole(response, exchange.memory)
                 if response.status >= 300:
                     raise status_fault(deployment, response.status, reply_headers, content)
-                self._note(await asyncio.to_thread(json_object, content))
+                self._note(await work_on(len(content), lambda: json_object(content)))
                 self._last_bytes = deployment.redact_answer(content)
                 reply_headers.append((b"content-length", b"%d" % len(self._last_bytes)))
                 await exchange.start(response.status, reply_headers)
