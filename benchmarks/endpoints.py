@@ -28,8 +28,8 @@ import orjson
 from benchmarks import store_size
 from benchmarks.everything_on import everything_on
 from benchmarks.gateway import KEY, Server, running
+from proberoute.router.keys import digest_of
 from proberoute.router.store_config import StoreConfig
-from proberoute.server.gate import key_digests
 from proberoute.store.database import Database
 from proberoute.store.records import add_records, client_id
 from proberoute.store.schema import requests
@@ -83,7 +83,7 @@ BODIES: dict[str, tuple[str, Callable[[int], Json]]] = {
 
 def fill(file: Path, rows: int) -> None:
     """Copies of a thousand records, and 28 days' spend of a key for each 10,000, by 20 workers."""
-    client = client_id(*key_digests([KEY]))
+    client = client_id(digest_of(KEY))
     records = [store_size.record() | {"id": f"{n:03}", "client": client} for n in range(1000)]
     with closing(Database(StoreConfig(url=f"sqlite:///{file}"))) as database, database.transaction() as db:
         add_records(db, list(map(orjson.dumps, records)))

@@ -18,9 +18,7 @@ def serve(
             help="Where both are served, if not by their makers. Its key: PROBEROUTE_BACKEND_API_KEY.",
         ),
     ] = None,
-    host: Annotated[
-        str, typer.Option(help="Any but a loopback address needs PROBEROUTE_API_KEYS.")
-    ] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Any but a loopback address needs client keys.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes to serve with: one a core.")] = 1,
 ) -> None:
@@ -36,9 +34,11 @@ def serve(
     from proberoute.router.config import load_config
     from proberoute.router.presets import missing_key_note, pair_config
     from proberoute.server.process.reloading import Hangups
-    from proberoute.server.process.serving import reserved_port, run_gateway
+    from proberoute.server.process.serving import require_keys, reserved_port, run_gateway
     from proberoute.server.process.workers import run_workers
 
+    if not config:  # before the embedded models are fetched
+        require_keys(host)
     hangups = Hangups()
     run = run_gateway if workers == 1 else partial(run_workers, workers)
     with reserved_port(host, port) as listener:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -10,8 +10,9 @@ from functools import partial
 from proberoute.backends.errors import HttpError
 from proberoute.backends.usage import Usage
 from proberoute.probes.errors import ConfigError
+from proberoute.router.keys import ClientKey
 from proberoute.router.prices import Price
-from proberoute.router.store_config import CapsConfig
+from proberoute.router.store_config import Cap, CapsConfig
 from proberoute.store.database import StoreError
 from proberoute.store.leases import Hold, Limit
 from proberoute.store.records import Record, client_id, correct_record, find_records, is_an_id
@@ -22,31 +23,33 @@ _SILENCE_S = 5  # how long a request waits for a store that does not answer
 _MOST_USD = 1e9  # a request may ask for any number of tokens
 
 
-def limits_of(config: CapsConfig, key_digests: Iterable[str]) -> list[Limit]:
-    by_fingerprint = {digest[:8]: client_id(digest) for digest in key_digests}
-    if unknown := config.keys.keys() - by_fingerprint.keys():
+def limits_of(config: CapsConfig, keys: Sequence[ClientKey]) -> list[Limit]:
+    fingerprints = [key.client[:8] for key in keys if not key.name]
+    if unknown := config.keys.keys() - fingerprints:
         raise ConfigError(
             f"caps.keys: no client key has the fingerprint {min(unknown)}; "
-            f"theirs are: {', '.join(by_fingerprint) or 'none is set'}"
+            f"theirs are: {', '.join(fingerprints) or 'none is set'}"
         )
-    each_key = config.each_key.model_dump(exclude_none=True)
-    caps: dict[str | None, dict[str, float]] = {None: config.total.model_dump(exclude_none=True)}
-    for fingerprint, client in (by_fingerprint or {"": ""}).items():  # with no keys, all are one client
-        own = config.keys.get(fingerprint)
-        caps[client] = each_key | (own.model_dump(exclude_none=True) if own else {})
-    return [
-        Limit(client, name.removesuffix("_usd"), usd)
-        for client, cap in caps.items()
-        for name, usd in reversed(cap.items())  # the month first: it is the longer wait
-    ]
+
+    def limits(client: str | None, key_name: str, *caps: Cap) -> Iterator[Limit]:
+        usd = {name: value for cap in caps for name, value in cap if value is not None}
+        for period in ("month", "day"):  # the month first: it is the longer wait
+            if f"{period}_usd" in usd:
+                yield Limit(client, period, usd[f"{period}_usd"], key_name)
+
+    found = list(limits(None, "", config.total))
+    for key in keys or [ClientKey("", ())]:  # with no keys, all are one client
+        own = config.keys.get(key.client[:8], key.settings.caps)
+        found += limits(client_id(key.client), key.name, config.each_key, own)
+    return found
 
 
 class Budget:
-    """A `client` is a key's digest, or "" without keys. Any other name, such as "spot_checks", has only
+    """A `client` is a `ClientKey.client`, or "" without keys. Any other name, such as "spot_checks", has only
     the total as its cap."""
 
-    def __init__(self, caps: CapsConfig, key_digests: Iterable[str], store: Store) -> None:
-        self.limits = limits_of(caps, key_digests)
+    def __init__(self, caps: CapsConfig, keys: Sequence[ClientKey], store: Store) -> None:
+        self.limits = limits_of(caps, keys)
         self._store, self._leases = store, store.leases
         self._summed_at, self._spent = -1, dict[Limit, float]()
         self._total = [limit for limit in self.limits if limit.client is None]

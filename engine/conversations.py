@@ -148,7 +148,7 @@ def store_unavailable() -> HttpError:
 
 def backend_gone(origin: Origin) -> HttpError:
     message = (
-        f"this request holds state from backend {origin.backend!r}, which was since removed or moved; "
+        f"this request holds state from backend {origin.backend!r}, which has moved or is not in its route; "
         "name a backend as the model, or send the history without that state"
     )
     return HttpError(400, "state_backend_gone", message)

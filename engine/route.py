@@ -15,7 +15,7 @@ from proberoute.router.config import AUTO, RouterConfig
 from proberoute.router.moves import Seen
 from proberoute.router.plan import Draft, Plan, direct
 from proberoute.router.router import Router
-from proberoute.router.routes import matches
+from proberoute.router.routes import line_that_routes, matches
 
 
 def backends_of(
@@ -104,12 +104,17 @@ class Route:
 
     def named_by(self, model: str) -> Backend | None:
         """The backend that a model name fixes; None if the name asks for routing."""
-        if not self.passes_through(model):
-            return self.backends.get(model)
+        return self.host_of(model) if self.passes_through(model) else self.backends.get(model)
+
+    def host_of(self, model: str) -> Backend:
+        """Where a model goes that is not one of the backends."""
         if self.passthrough:
             return self.passthrough.hosting(model)
         names = ", ".join([AUTO, *self.backends])
-        message = f"the model {model[:100]!r} is not served here; use one of {names}, or set `passthrough`"
+        message = (
+            f"the model {model[:100]!r} is not served here; use one of {names}, "
+            f"route it with `{line_that_routes(model[:100])}`, or set `passthrough`"
+        )
         raise HttpError(404, "model_not_found", message, "model")
 
     def backend(self, name: str, request: ModelRequest) -> Backend:

@@ -24,15 +24,17 @@ from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.errors import ConfigError, describe_invalid
 from proberoute.probes.names import Name
+from proberoute.router.keys import KeyConfig
 from proberoute.router.known import ApiName, Auth, Feature, Host, known_host
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price, backend_price, look_up_context_window
 from proberoute.router.samples import with_inherited_settings
 from proberoute.router.section import KeyVariable, Label, Section, read_key
-from proberoute.router.store_config import CapsConfig, CaptureConfig, StoreConfig
+from proberoute.router.store_config import Cap, CapsConfig, CaptureConfig, StoreConfig
 
 AUTO = "auto"  # the model name that asks for routing
 ENCODER_KEY_VARIABLE = "PROBEROUTE_ENCODER_API_KEY"
+_Section = TypeVar("_Section", bound=Section)
 
 
 def _is_a_plain_url(base_url: str) -> str:
@@ -214,9 +216,6 @@ class RouteSettings(Section):
     _empty = field_validator("policy", "loss_header", mode="before")(_may_be_empty)
 
 
-_Settings = TypeVar("_Settings", bound=RouteSettings)
-
-
 class RouteConfig(RouteSettings):
     backends: list[str] | None = Field(default=None, min_length=1)  # None: all that its probe knows
 
@@ -230,10 +229,11 @@ class RouterConfig(RouteSettings):
     capture: CaptureConfig = CaptureConfig()
     caps: CapsConfig = CapsConfig()
     routes: dict[Label, Annotated[RouteConfig, BeforeValidator(_may_be_empty)]] = {}
+    keys: dict[Label, KeyConfig] = {}
 
-    _empty_too = field_validator("limits", "faults", "store", "capture", "caps", "routes", mode="before")(
-        _may_be_empty
-    )
+    _empty_too = field_validator(
+        "limits", "faults", "store", "capture", "caps", "routes", "keys", mode="before"
+    )(_may_be_empty)
     _inherit = field_validator("backends", mode="before")(with_inherited_settings)
 
     @model_validator(mode="after")
@@ -260,6 +260,16 @@ class RouterConfig(RouteSettings):
             raise ValueError(f"models: {min(taken)!r} already names a backend or a route")
         return self
 
+    @model_validator(mode="after")
+    def _keys_have_their_routes(self) -> Self:
+        if "total" in self.keys:
+            raise ValueError("keys: 'total' names the cap on all keys together; choose another name")
+        for name, key in self.keys.items():
+            if key.route not in (None, *self.route_names):
+                known = ", ".join(self.route_names)
+                raise ValueError(f"keys.{name}: no route is named {key.route!r}; choose from {known}")
+        return self
+
     def _check_route(self, own: RouteSettings, backends: list[str]) -> None:
         _require_backend("reference", own.reference, backends)
         _require_backend("passthrough", own.passthrough, backends)
@@ -275,7 +285,7 @@ class RouterConfig(RouteSettings):
     def of_route(self, name: str) -> Self:
         """A route's settings as a whole config: the top level's, but for what the route names."""
         if name == AUTO:
-            return self.model_copy(update={"routes": {}})
+            return self.model_copy(update={"routes": {}, "keys": {}})
         if name not in self.routes:
             raise ConfigError(f"no route is named {name!r}; choose from {', '.join(self.route_names)}")
         route = self.routes[name]
@@ -287,7 +297,7 @@ class RouterConfig(RouteSettings):
         )
         own = {key: getattr(route, key) for key in named - {"backends"}}
         pool = [each for each in self.backends if route.backends is None or each.name in route.backends]
-        return self.model_copy(update=own | {"routes": {}}).among(pool)
+        return self.model_copy(update=own | {"routes": {}, "keys": {}}).among(pool)
 
     def among(self, backends: list[BackendConfig]) -> Self:
         """With only these backends. A `reference` or `passthrough` that is not one of them is unset."""
@@ -330,16 +340,18 @@ def load_config(path: Path) -> RouterConfig:
     if not isinstance(settings, dict):
         raise ConfigError(f"{path} holds no settings; it needs at least a `backends:` list")
     config = parse_config(settings, str(path))
-    routes = {name: _beside(path, route) for name, route in config.routes.items()}
+    routes = {name: _beside(path, route, "probe") for name, route in config.routes.items()}
+    keys = {name: _beside(path, key, "key_file") for name, key in config.keys.items()}
+    has_caps = config.caps != CapsConfig() or any(key.caps != Cap() for key in keys.values())
     backends = [(backend.base_url, backend.model) for backend in config.backends]
-    store = config.store.of_file(path, backends, settings if config.caps != CapsConfig() else None)
-    return _beside(path, config).model_copy(update={"routes": routes, "store": store})
+    store = config.store.of_file(path, backends, settings if has_caps else None)
+    return _beside(path, config, "probe").model_copy(update={"routes": routes, "keys": keys, "store": store})
 
 
-def _beside(path: Path, settings: _Settings) -> _Settings:
-    """A probe's path is taken from the config's folder."""
-    probe = settings.probe and path.parent / settings.probe.expanduser()
-    return settings.model_copy(update={"probe": probe}) if probe else settings
+def _beside(config: Path, section: _Section, key: str) -> _Section:
+    """A relative path starts at the config's folder."""
+    path = getattr(section, key)
+    return section.model_copy(update={key: config.parent / path.expanduser()}) if path else section
 
 
 def parse_config(settings: dict[str, Any], source: str) -> RouterConfig:

@@ -1,5 +1,6 @@
 """The routes of a config: each one's probe and backends, and which model names ask for it."""
 
+import json
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache, partial
@@ -113,6 +114,11 @@ class ModelNames:
 def matches(model: str, pattern: str) -> bool:
     """Brackets stand for themselves, as in claude-opus-4-6[1m]."""
     return fnmatchcase(model[:_LONGEST_NAME], pattern.replace("[", "[[]"))
+
+
+def line_that_routes(model: str) -> str:
+    """At the top level of router.yaml, or in a route."""
+    return f"models: {json.dumps([model])}"
 
 
 def in_route(name: str, error: ConfigError) -> ConfigError:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from proberoute.backends.attempt import Receipt
 from proberoute.backends.client import encode_json
-from proberoute.backends.request import ModelRequest
+from proberoute.backends.request import ModelRequest, requested_model
 from proberoute.engine.budget import Budget
 from proberoute.engine.logs import log
 from proberoute.engine.route import Route
@@ -37,6 +37,7 @@ class Entry:
 
     request_id: str
     client: str
+    key_name: str
     endpoint: str
     route: Route
     trace: Trace
@@ -63,9 +64,8 @@ class Entry:
             trace.released_at and trace.released_at - arrived,
             time.monotonic() - arrived,
         )
-        return cls(
-            exchange.request_id, exchange.client, endpoint, route, trace, request, shadow_cost_usd, *times
-        )
+        who = exchange.request_id, exchange.client, exchange.key_name
+        return cls(*who, endpoint, route, trace, request, shadow_cost_usd, *times)
 
 
 class Accounts:
@@ -109,7 +109,7 @@ def _log(entry: Entry, steps: list[dict[str, Any]]) -> None:
     log(
         "request",
         request_id=entry.request_id,
-        client=entry.client[:8] or None,
+        client=entry.key_name or entry.client[:8] or None,
         route=entry.route.name,
         endpoint=entry.endpoint,
         backend=trace.backend,
@@ -129,6 +129,7 @@ def _request_row(entry: Entry) -> dict[str, Any]:
     row = {
         "id": entry.request_id,
         "client": client_id(entry.client),
+        "key_name": entry.key_name or None,
         "completion_id": trace.completion_id if is_an_id(trace.completion_id) else None,
         "status": trace.status,
         "endpoint": entry.endpoint,
@@ -153,7 +154,7 @@ def _request_row(entry: Entry) -> dict[str, Any]:
         "unseen_usd": trace.unseen_usd,
     }
     if request:
-        row["requested_model"] = request.model if is_an_id(request.model) else None
+        row["requested_model"] = model if is_an_id(model := requested_model(request.body)) else None
         row["loss_limit"] = route.config.loss_limit if request.loss_limit is None else request.loss_limit
     if trace.is_priced:
         row["cost_usd"], row["reference_cost_usd"] = trace.cost_usd, trace.reference_cost_usd

@@ -77,7 +77,7 @@ class FrontDoor:
         except (Exception, asyncio.CancelledError) as cause:
             error = cause if isinstance(cause, HttpError) else unexpected(cause, exchange.request_id)
             gateway.metrics.refusals.labels(error.code).inc()
-            client = exchange.client[:8] or None
+            client = exchange.key_name or exchange.client[:8] or None
             log(
                 "refused", request_id=exchange.request_id, client=client, status=error.status, code=error.code
             )
@@ -155,7 +155,9 @@ async def models(request: Request) -> schemas.ModelList:
 async def model(request: Request, name: str) -> schemas.ModelEntry:
     """One model, or a 404 if it is not served."""
     gateway, exchange = _parts(request)
-    gateway.route_for(exchange, name).named_by(name)
+    route = gateway.route_for(exchange, name)
+    if gateway.may_pass_through(exchange):  # or else any other name is routed
+        route.named_by(name)
     return schemas.ModelEntry.of(name)
 
 

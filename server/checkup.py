@@ -15,10 +15,17 @@ from proberoute.backends.client import NETWORK_ERRORS, Deployment, json_object
 from proberoute.engine.budget import limits_of
 from proberoute.probes.errors import ProberouteError
 from proberoute.router.config import BackendConfig, Faults, RouterConfig, load_config
+from proberoute.router.keys import (
+    KEYS_VARIABLE,
+    KeyConfig,
+    client_keys,
+    digest_of,
+    read_named_keys,
+    with_plain_keys,
+)
 from proberoute.router.prices import Price
 from proberoute.router.store_config import CapsConfig
-from proberoute.server.gate import KEYS_VARIABLE, client_keys, key_digests
-from proberoute.server.process.banner import recording_summary
+from proberoute.server.process.banner import key_summary, recording_summary, route_summary
 from proberoute.server.setup import Setup
 from proberoute.store.database import Database
 from proberoute.store.schema import pins
@@ -40,20 +47,25 @@ def check_setup(path: Path) -> Iterator[Finding]:
     yield Finding("config", True, f"{path}: {', '.join(backend.name for backend in config.backends)}")
     prices = [_tried(f"{backend.name} price", partial(_price, backend)) for backend in config.backends]
     yield from prices
-    yield _tried("probe", partial(_probe, config, priced=all(price.ok for price in prices)))
+    yield from _routes(config, priced=all(price.ok for price in prices))
     yield _tried("store", partial(_store, config))
-    if config.caps != CapsConfig():
+    named = [_tried(f"key {name}", partial(_named_key, name, key)) for name, key in config.keys.items()]
+    if (config.caps != CapsConfig() or named) and all(key.ok for key in named):
         yield _tried("caps", partial(_caps, config))
-    judges = [config.spot_checks.judge] if config.spot_checks and config.spot_checks.judge else []
+    checks = [config.of_route(name).spot_checks for name in config.route_names]
+    judges = list({repr(each.judge): each.judge for each in checks if each and each.judge}.values())
     yield from (_tried(f"{judge.name} price", partial(_price, judge)) for judge in judges)
-    for backend in (place for each in config.backends + judges for place in each.places):
-        key = _tried(f"{backend.name} key", partial(_key, backend))
-        yield key
-        if key.ok:
-            yield _tried(f"{backend.name} backend", partial(_reach, backend))
-    keys = [digest[:8] for digest in key_digests(client_keys())]
+    for backend in config.backends + judges:
+        for number, place in enumerate(backend.places):
+            name = f"{backend.name} deployment {number}" if number else backend.name
+            yield (key := _tried(f"{name} key", partial(_key, place)))
+            if key.ok:
+                yield _tried(f"{name} backend", partial(_reach, place))
+    yield from named
+    keys = [digest_of(key)[:8] for key in client_keys()]
     listed = f"{len(keys)} in {KEYS_VARIABLE}, with the fingerprints {', '.join(keys)}"
-    yield Finding("client keys", True, listed if keys else "none, so serve on loopback only")
+    if keys or not named:
+        yield Finding("client keys", True, listed if keys else "none, so serve on loopback only")
 
 
 def _tried(subject: str, attempt: Callable[[], str]) -> Finding:
@@ -69,13 +81,27 @@ def _price(backend: BackendConfig) -> str:
     return f"${price.input:g} in and ${price.output:g} out a million tokens, from {source}"
 
 
-def _probe(config: RouterConfig, priced: bool) -> str:
+def _routes(config: RouterConfig, priced: bool) -> Iterator[Finding]:
+    changes: dict[str, object] = {"keys": {}}  # they have lines of their own
     if not priced:  # the probe and its heads can be tried all the same
-        backends = [backend.model_copy(update={"price": _STAND_IN_PRICE}) for backend in config.backends]
-        config = config.model_copy(update={"backends": backends})
-    setup = Setup.of(config)
-    setup.router.route("What is the capital of France?")
-    return setup.router.summary if priced else "it loads; its policy needs every price"
+        changes["backends"] = [each.model_copy(update={"price": _STAND_IN_PRICE}) for each in config.backends]
+    try:
+        setup = Setup.of(config.model_copy(update=changes))
+        setup.warm_up()
+    except ProberouteError as error:
+        yield Finding("probe", False, str(error))
+        return
+    for name, router in setup.routers.items():
+        summary = router.summary if priced else "it loads; its policy needs every price"
+        if config.routes:
+            yield Finding("route", True, f"{route_summary(setup, name)}. {summary}")
+        else:
+            yield Finding("probe", True, summary)
+
+
+def _named_key(name: str, config: KeyConfig) -> str:
+    (key,) = read_named_keys({name: config})
+    return key_summary(key).removeprefix(f"{name}: ")
 
 
 def _store(config: RouterConfig) -> str:
@@ -86,8 +112,9 @@ def _store(config: RouterConfig) -> str:
 
 
 def _caps(config: RouterConfig) -> str:
-    limits = limits_of(config.caps, key_digests(client_keys()))
-    return ", ".join(f"{limit.scope or 'any client'} ${limit.usd:g} a {limit.period}" for limit in limits)
+    limits = limits_of(config.caps, with_plain_keys(read_named_keys(config.keys), client_keys()))
+    listed = ", ".join(f"{limit.scope or 'any client'} ${limit.usd:g} a {limit.period}" for limit in limits)
+    return listed or "none"
 
 
 def _key(backend: BackendConfig) -> str:

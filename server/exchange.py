@@ -35,7 +35,9 @@ class Exchange:
             betas = (value for name, value in scope["headers"] if name == b"anthropic-beta")
             self.headers["anthropic-beta"] = b",".join(betas).decode("latin-1")
         self.peer: str = (scope["client"] or ["::"])[0]  # unknown only if it has already left
-        self.client = ""  # the digest of the client's key
+        self.client = ""  # the digest of the client's key, or of its name
+        self.key_name = ""  # only a named key has one
+        self.key_route: str | None = None  # the route that its key is tied to
         self.request_id = "req_" + os.urandom(12).hex()
         self.notes: dict[str, str] = {}  # sent as x-proberoute-* headers
         self.status: int | None = None  # set once it is committed

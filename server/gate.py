@@ -2,30 +2,21 @@
 
 import hashlib
 import math
-import os
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ipaddress import ip_address
 
 from proberoute.backends.errors import HttpError
 from proberoute.router.config import Limits
+from proberoute.router.keys import KEYS_VARIABLE, ClientKey
 from proberoute.router.known import is_loopback
 from proberoute.server.exchange import Exchange
+from proberoute.server.rates import Rates
 
-KEYS_VARIABLE = "PROBEROUTE_API_KEYS"
 DOCS_FILES = "/docs/files"
 _OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
 _PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-real-ip"})
 _BYTES_A_REQUEST = 48 * 2**10  # its sockets, tasks and buffers, before any body
-
-
-def key_digests(keys: Iterable[str]) -> list[str]:
-    return [_digest(key.encode()) for key in keys]
-
-
-def client_keys() -> list[str]:
-    return [key.strip() for key in os.environ.get(KEYS_VARIABLE, "").split(",") if key.strip()]
 
 
 def is_open_to(exchange: Exchange) -> bool:
@@ -35,36 +26,17 @@ def is_open_to(exchange: Exchange) -> bool:
     return _PROXY_HEADERS.isdisjoint(exchange.headers) and not ip_address(exchange.peer).is_global
 
 
-class Allowance:
-    """A token bucket that holds one minute's requests."""
-
-    def __init__(self, per_minute: int) -> None:
-        self._per_minute = per_minute
-        self._left = float(per_minute)
-        self._updated = time.monotonic()
-
-    def spend(self) -> None:
-        now = time.monotonic()
-        self._left = min(self._left + (now - self._updated) * self._per_minute / 60, self._per_minute)
-        self._updated = now
-        if self._left < 1:
-            wait_s = math.ceil((1 - self._left) * 60 / self._per_minute)
-            message = f"this key is over the gateway's limits.requests_per_minute, {self._per_minute}"
-            raise HttpError(429, "rate_limit_exceeded", message, headers=[(b"retry-after", b"%d" % wait_s)])
-        self._left -= 1
-
-
 class Gate:
-    def __init__(self, keys: Iterable[str], limits: Limits) -> None:
+    def __init__(self, keys: Sequence[ClientKey], needs_keys: bool, limits: Limits, rates: Rates) -> None:
         # Looking up a digest takes a time that says nothing about the key.
-        self._digests = set(key_digests(keys))
-        self._allowances = {client: Allowance(limits.requests_per_minute) for client in self._digests or [""]}
-        self._max_in_flight = limits.max_in_flight
+        self._keys = {digest: key for key in keys for digest in key.digests}
+        self.needs_keys = needs_keys or bool(keys)
+        self._limits, self._rates = limits, rates
         self.in_flight = 0
 
     def refuse_other_sites(self, exchange: Exchange) -> None:
         """Without client keys, any page open in the user's browser could reach a loopback port."""
-        if self._digests:
+        if self.needs_keys:
             return
         headers = exchange.headers
         host = headers.get("host", "localhost").lower()
@@ -84,11 +56,22 @@ class Gate:
 
     @contextmanager
     def admitting(self, exchange: Exchange) -> Iterator[None]:
-        if self._digests:
-            exchange.client = self._identify(exchange.headers)
-        self._allowances[exchange.client].spend()
-        if self.in_flight >= self._max_in_flight:
-            message = f"{self._max_in_flight} requests are in flight, the gateway's limits.max_in_flight"
+        own_rate = None
+        if self.needs_keys:
+            key = self._identify(exchange.headers)
+            exchange.client, exchange.key_name, exchange.key_route = key.client, key.name, key.settings.route
+            own_rate = key.settings.requests_per_minute
+        per_minute = own_rate or self._limits.requests_per_minute
+        if wait_s := self._rates.take(exchange.client, per_minute):
+            limit = "its requests_per_minute" if own_rate else "the gateway's limits.requests_per_minute"
+            message = f"this key is over {limit}, {per_minute}"
+            retry = [(b"retry-after", b"%d" % math.ceil(wait_s))]
+            raise HttpError(429, "rate_limit_exceeded", message, headers=retry)
+        if exchange.key_name and exchange.path == "/metrics":
+            message = f"the metrics show every key's traffic, so they need one of {KEYS_VARIABLE}"
+            raise HttpError(403, "key_not_allowed", message)
+        if self.in_flight >= (most := self._limits.max_in_flight):
+            message = f"{most} requests are in flight, the gateway's limits.max_in_flight"
             raise HttpError(503, "overloaded", message, headers=[(b"retry-after", b"1")])
         exchange.memory.take(_BYTES_A_REQUEST)
         self.in_flight += 1
@@ -97,16 +80,16 @@ class Gate:
         finally:
             self.in_flight -= 1
 
-    def _identify(self, headers: dict[str, str]) -> str:
+    def _identify(self, headers: dict[str, str]) -> ClientKey:
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         for key in (
             bearer if scheme.lower() == "bearer" else "",
             headers.get("x-api-key"),
             headers.get("api-key"),
         ):
-            if key and (digest := _digest(key.strip().encode("latin-1"))) in self._digests:
-                return digest
-        message = f"send one of the gateway's {KEYS_VARIABLE} as a bearer token, x-api-key or api-key"
+            if key and (known := self._keys.get(_digest(key.strip().encode("latin-1")))):
+                return known
+        message = f"send a key from `keys` or {KEYS_VARIABLE} as a bearer token, x-api-key or api-key"
         raise HttpError(401, "invalid_api_key", message, headers=[(b"www-authenticate", b"Bearer")])
 
 

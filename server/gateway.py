@@ -1,8 +1,8 @@
 """The gateway under one config: it takes a request through its route's plan, and has it accounted for."""
 
 import math
+import re
 import time
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from itertools import chain
@@ -18,24 +18,29 @@ from proberoute.engine.budget import Budget
 from proberoute.engine.conversations import Conversations
 from proberoute.engine.estimates import most_cost_usd, proposed_cost_usd
 from proberoute.engine.execute import execute
+from proberoute.engine.logs import log
 from proberoute.engine.route import Route, backends_of
 from proberoute.learn.monitor.monitor import QualityMonitor
 from proberoute.probes.queue import KEPT_CHARS, LOCAL_BATCH_SIZE, REMOTE_BATCH_SIZE, EncoderQueue, Predict
 from proberoute.probes.tokens import ends_of
 from proberoute.router.config import AUTO, RouterConfig
+from proberoute.router.keys import with_plain_keys
 from proberoute.router.plan import Plan
-from proberoute.router.routes import ModelNames
+from proberoute.router.routes import ModelNames, line_that_routes
 from proberoute.server.accounting import Accounts, Entry
 from proberoute.server.body import read_json
 from proberoute.server.exchange import Exchange
 from proberoute.server.feedback import new_request_id
-from proberoute.server.gate import Gate, key_digests
+from proberoute.server.gate import Gate
 from proberoute.server.metrics import Metrics
+from proberoute.server.rates import Rates
 from proberoute.server.reply import HttpClient
 from proberoute.server.setup import Setup
 from proberoute.store.store import Store
 
 LOSS_HEADER = "x-proberoute-max-quality-loss"
+_MODEL_ID = re.compile(r"[\w.:/@\[\]-]{1,100}", re.ASCII)
+_MOST_UNROUTED = 100
 
 
 @dataclass(frozen=True)
@@ -46,15 +51,19 @@ class Lasting:
     store: Store
     conversations: Conversations
     memory: Memory
+    rates: Rates
 
 
 class Gateway:
-    def __init__(self, setup: Setup, keys: list[str], lasting: Lasting, predict: Predict | None) -> None:
+    def __init__(
+        self, setup: Setup, plain_keys: list[str], lasting: Lasting, predict: Predict | None
+    ) -> None:
         config = self.config = setup.config
-        limits, clients = config.limits, key_digests(keys)
+        keys = with_plain_keys(setup.named_keys, plain_keys)
+        limits, clients = config.limits, [key.client for key in keys]
         self.metrics, self.store, self.memory = lasting.metrics, lasting.store, lasting.memory
-        self.gate = Gate(keys, limits)
-        self.budget = Budget(config.caps, clients, self.store)
+        self.gate = Gate(keys, setup.needs_keys, limits, lasting.rates)
+        self.budget = Budget(config.caps, keys, self.store)
         self.accounts = Accounts(config.capture, self.store, self.budget, self.metrics)
         batch_size = REMOTE_BATCH_SIZE if config.encoder else LOCAL_BATCH_SIZE
         self.encoder = EncoderQueue(limits.encoder_queue, limits.encoder_timeout_s, batch_size, self.metrics)
@@ -65,7 +74,7 @@ class Gateway:
             backends = backends_of(own, router, self.deployments)
             conversations = lasting.conversations.among(backends.values(), clients)
             self.routes[name] = Route(name, own, router, backends, conversations, self.encoder, predict)
-        self._names = ModelNames(setup.configs)
+        self._names, self._unrouted = ModelNames(setup.configs), set[str]()
         self.monitors = {
             name: QualityMonitor(
                 route, route.config.spot_checks, self.store, self.budget, self.metrics.spot_checks
@@ -76,6 +85,8 @@ class Gateway:
 
     async def generate(self, api: Api, exchange: Exchange) -> None:
         route, request = await self.read_request(api, exchange)
+        if route.passes_through(request.model):
+            self._note_unrouted(request.model)
         monitor = self.monitors.get(route.name)
         # Both samples are drawn first, so that the outcome cannot sway them.
         is_captured, drawn = self.accounts.draws_for_capture(), monitor.draw() if monitor else 0
@@ -115,18 +126,31 @@ class Gateway:
 
         request = await read_json(exchange, self.config.limits, as_request)
         route = self.route_for(exchange, request.model)
-        request.loss_limit = _asked_loss_limit(exchange.headers, route.config)
+        if route.passes_through(request.model) and not self.may_pass_through(exchange):
+            request.model = route.name  # its key has asked for the route
+        request.loss_limit = _asked_loss_limit(exchange, route.config)
         return route, request
 
     def route_for(self, exchange: Exchange, model: str) -> Route:
-        name = exchange.notes["route"] = self._names.route_of(model) or AUTO
-        return self.routes[name]
+        """The key's route, or else the one that the model's name leads to."""
+        route = self.routes[exchange.key_route or self._names.route_of(model) or AUTO]
+        exchange.notes["route"] = route.name
+        is_ours = model in self.routes or model in self.deployments
+        if is_ours and model not in (AUTO, route.name) and model not in route.backends:
+            raise outside_route(route, model)
+        return route
+
+    def may_pass_through(self, exchange: Exchange) -> bool:
+        """A key that is tied to a route may only if that route itself sets `passthrough`."""
+        return not exchange.key_route or bool(
+            self.config.routes.get(exchange.key_route, self.config).passthrough
+        )
 
     def model_names(self, exchange: Exchange) -> list[str]:
-        routes = self.routes.values()
+        routes = [self.routes[exchange.key_route]] if exchange.key_route else list(self.routes.values())
         listed = [model for route in routes for model in route.config.models if not {"*", "?"} & set(model)]
-        pinned = [name for route in routes for name in route.backends]
-        return list(dict.fromkeys([*self.routes, *pinned, self.routes[AUTO].reference.config.model, *listed]))
+        names = [*(route.name for route in routes), *(name for route in routes for name in route.backends)]
+        return list(dict.fromkeys([AUTO, *names, routes[0].reference.config.model, *listed]))
 
     @property
     def is_busy(self) -> bool:
@@ -139,6 +163,16 @@ class Gateway:
         for deployment in chain(*self.deployments.values()):
             await deployment.aclose()
 
+    def _note_unrouted(self, model: str) -> None:
+        """A client's default model, such as Claude Code's, passes through in silence and saves nothing."""
+        if (
+            model not in self._unrouted
+            and len(self._unrouted) < _MOST_UNROUTED
+            and _MODEL_ID.fullmatch(model)
+        ):
+            self._unrouted.add(model)
+            log("model_not_routed", model=model, to_route_it=f"add to router.yaml: {line_that_routes(model)}")
+
     def _override(self, route: Route) -> str | None:
         """Why the reference answers in routing's place, if it does."""
         monitor = self.monitors.get(route.name)
@@ -150,6 +184,12 @@ def _require_price(route: Route, plan: Plan, request: ModelRequest) -> None:
         raise not_priced(request.model)
 
 
+def outside_route(route: Route, model: str) -> HttpError:
+    names = ", ".join([AUTO, *route.backends])
+    message = f"this key is tied to the route {route.name}, which does not serve {model[:100]!r}; use {names}"
+    return HttpError(403, "outside_route", message, "model")
+
+
 def not_priced(model: str) -> HttpError:
     message = (
         f"no price is known for {model[:100]!r}, so it cannot be counted against the gateway's spend caps; "
@@ -158,21 +198,23 @@ def not_priced(model: str) -> HttpError:
     return HttpError(400, "model_not_priced", message, "model")
 
 
-def _asked_loss_limit(headers: Mapping[str, str], config: RouterConfig) -> float | None:
+def _asked_loss_limit(exchange: Exchange, config: RouterConfig) -> float | None:
     """A request's own loss limit, within what the operator allows."""
-    if LOSS_HEADER not in headers:
+    if LOSS_HEADER not in exchange.headers:
         return None
     if config.loss_limit is None:
-        message = f"this gateway's policy has no loss limit for {LOSS_HEADER} to change"
+        message = f"this route's policy has no loss limit for {LOSS_HEADER} to change"
         raise HttpError(400, "invalid_loss_limit", message, LOSS_HEADER)
     try:
-        asked = float(headers[LOSS_HEADER])
+        asked = float(exchange.headers[LOSS_HEADER])
     except ValueError:
         asked = math.nan
     strictest, loosest = config.loss_header.min, config.loosest_loss_limit
+    if exchange.key_route:
+        loosest = min(loosest, config.loss_limit)
     if not strictest <= asked <= loosest:
         message = (
-            f"{LOSS_HEADER} must be a number from {strictest:g} to {loosest:g}, the gateway's loss_header; "
+            f"{LOSS_HEADER} must be a number from {strictest:g} to {loosest:g} for this route and key; "
             "0.01 is one point of accuracy"
         )
         raise HttpError(400, "invalid_loss_limit", message, LOSS_HEADER)

@@ -16,6 +16,7 @@ from proberoute.router.router import Router
 from proberoute.server.app import create_app
 from proberoute.server.gateway import Gateway, Lasting
 from proberoute.server.metrics import ABSENT, Metrics
+from proberoute.server.rates import Rates
 from proberoute.server.setup import Setup
 from proberoute.store.store import Store
 
@@ -24,8 +25,8 @@ class Service:
     gateway: Gateway
     store: Store
 
-    def __init__(self, client_keys: list[str]) -> None:
-        self._client_keys, self._app = client_keys, create_app()
+    def __init__(self, client_keys: list[str], rates: Rates | None = None) -> None:
+        self._client_keys, self._rates, self._app = client_keys, rates or Rates(), create_app()
         self._store_url: str | None = None
         self._open: list[Gateway] = []
         self.metrics = Metrics(self._refresh_gauges)
@@ -42,8 +43,7 @@ class Service:
         gateway = Gateway(setup, self._client_keys, self._lasting, predict)
         if predict is None:
             try:
-                for router in setup.routers.values():
-                    router.probe.predict(["Warm up."])
+                setup.warm_up()
             except EncoderUnavailableError as error:
                 if self._open:  # the config in use is better than one that may have a wrong URL
                     raise
@@ -92,7 +92,9 @@ class Service:
         if self._store_url is None:
             self.store = Store(config, self.metrics.store)
             self._store_url = url
-            self._lasting = Lasting(self.metrics, self.store, Conversations(self.store), Memory())
+            self._lasting = Lasting(
+                self.metrics, self.store, Conversations(self.store), Memory(), self._rates
+            )
         elif url != self._store_url:
             raise ConfigError("a reload cannot change the store's URL; restart the gateway")
 

@@ -5,6 +5,7 @@ from typing import Self
 
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import AUTO, RouterConfig
+from proberoute.router.keys import ClientKey, read_named_keys
 from proberoute.router.router import Router
 from proberoute.router.routes import in_route, load_routes
 
@@ -17,9 +18,13 @@ class Setup:
     config: RouterConfig  # as the file has it
     configs: dict[str, RouterConfig]  # each route's own
     routers: dict[str, Router]
+    named_keys: list[ClientKey]
+    needs_keys: bool  # once it has had keys, a gateway does not open to all when the last is revoked
 
     @classmethod
-    def of(cls, config: RouterConfig) -> Self:
+    def of(cls, config: RouterConfig, needed_keys: bool | None = None) -> Self:
+        """For a reload, give the `needs_keys` of the setup in use."""
+        keys = read_named_keys(config.keys, is_reload=needed_keys is not None)
         configs, routers, settled = {}, {}, dict[str, Router]()
         for name, (own, probe) in load_routes(config).items():
             settings = own.model_dump_json(exclude=_BESIDE_THE_ROUTER, exclude_defaults=True)
@@ -29,7 +34,12 @@ class Setup:
                 except ConfigError as error:
                     raise in_route(name, error) from None
             configs[name], routers[name] = own, settled[settings]
-        return cls(config, configs, routers)
+        return cls(config, configs, routers, keys, bool(keys or needed_keys))
+
+    def warm_up(self) -> None:
+        """Load the encoder, and try each probe on it."""
+        for probe in {id(router.probe): router.probe for router in self.routers.values()}.values():
+            probe.predict(["Warm up."])
 
     @property
     def router(self) -> Router:

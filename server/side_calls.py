@@ -27,7 +27,7 @@ from proberoute.server.accounting import Entry
 from proberoute.server.body import read_body, read_json
 from proberoute.server.exchange import Exchange
 from proberoute.server.feedback import new_request_id
-from proberoute.server.gateway import Gateway, not_priced
+from proberoute.server.gateway import Gateway, not_priced, outside_route
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,11 @@ async def _of_stored(gateway: Gateway, exchange: Exchange, stored_id: str) -> Ta
     if not re.fullmatch(r"[\w-]+", stored_id, re.ASCII):  # it becomes a part of the backend's URL
         raise HttpError(404, "unknown_url", f"the gateway does not serve {exchange.path[:100]}")
     await read_body(exchange, gateway.config.limits)
-    origin = await gateway.routes[AUTO].conversations.origin_of(exchange.client, stored_id)
-    route = gateway.route_for(exchange, origin.backend)
+    route = gateway.route_for(exchange, AUTO)
     origin = await route.conversations.origin_of(exchange.client, stored_id)
+    if origin.deployment is None and origin.backend in gateway.deployments:  # it is another route's
+        route = gateway.route_for(exchange, origin.backend)
+        origin = await route.conversations.origin_of(exchange.client, stored_id)
     if origin.deployment is None:
         raise backend_gone(origin)
     return Target(route, route.backends[origin.backend], origin.deployment, "backend_state")
@@ -121,11 +123,18 @@ async def _of_body(side: SideCall, gateway: Gateway, exchange: Exchange) -> Targ
     if side.name == "audio" and content_type.startswith("multipart/") and content_type.isascii():
         route, content = gateway.route_for(exchange, AUTO), await read_body(exchange, limits)
         model = named[1].decode() if (named := _MODEL_PART.search(content)) else ""
+        if not gateway.may_pass_through(exchange):
+            raise outside_route(route, model)
         host, likely = (route.passthrough or route.reference).hosting(model), _usage_of_listening(content)
         return Target(route, host, host.deployments[0], "passthrough", content, content_type, model, likely)
     body, size_bytes = await read_json(exchange, limits, lambda *read: read)
-    route = gateway.route_for(exchange, model := requested_model(body))
-    if backend_named := route.named_by(model):
+    # A route's wildcards are for generations: the reference cannot stand in for an embedding model.
+    is_ours = (model := requested_model(body)) in gateway.routes or model in gateway.deployments
+    route = gateway.route_for(exchange, model if is_ours else AUTO)
+    is_other = not is_ours and model != route.reference.config.model
+    if (is_other or "model" not in body) and not gateway.may_pass_through(exchange):
+        raise outside_route(route, model)
+    if backend_named := route.host_of(model) if is_other else route.backends.get(model):
         backend, reason = backend_named, "passthrough" if backend_named.passes_through else "pinned"
     else:
         backend = route.reference if "model" in body else route.passthrough or route.reference

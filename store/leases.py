@@ -41,10 +41,11 @@ class Limit(NamedTuple):
     client: Scope
     period: str  # "day" or "month"
     usd: float
+    key_name: str = ""
 
     @property
     def scope(self) -> str:
-        return "total" if self.client is None else self.client[:8]
+        return "total" if self.client is None else self.key_name or self.client[:8]
 
 
 @dataclass(eq=False, slots=True)

@@ -1,6 +1,7 @@
 """What `serve` prints once it is ready: the backends, the policy, and a request to try."""
 
 import json
+import shlex
 import socket
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -8,7 +9,7 @@ from urllib.parse import urlsplit
 from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
 from proberoute.backends.apis.api import Api, Json
 from proberoute.router.config import AUTO, BackendConfig, RouterConfig
-from proberoute.server.gate import KEYS_VARIABLE, client_keys
+from proberoute.router.keys import KEYS_VARIABLE, ClientKey, client_keys
 from proberoute.server.schemas import EXAMPLE_QUESTION
 from proberoute.server.setup import Setup
 from proberoute.store.database import Database
@@ -22,12 +23,12 @@ def recording_summary(config: RouterConfig) -> str:
 
 def banner(setup: Setup, listener: socket.socket, note: str | None) -> str:
     url, reference = _url_of(listener), setup.configs[AUTO].backends[setup.router.reference]
-    facts = [*_facts(setup, reference), *filter(None, [note])]
+    facts = [*_facts(setup), *filter(None, [note])]
     return (
         f"proberoute is ready at {url}\n\n"
         + "".join(f"  {fact}\n" for fact in facts)
         + "\nTry it. The x-proberoute-* headers give the backend, the reason and the estimated saving:\n\n"
-        + _example(url, reference)
+        + _example(url, reference, setup)
     )
 
 
@@ -37,25 +38,68 @@ def _url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
 
 
-def _facts(setup: Setup, reference: BackendConfig) -> Iterator[str]:
-    config = setup.configs[AUTO]
-    width = max(len(backend.name) for backend in config.backends)
-    for backend, price in zip(config.backends, setup.router.prices, strict=True):
+def _facts(setup: Setup) -> Iterator[str]:
+    config, top = setup.config, setup.configs[AUTO]
+    width, reference = max(len(backend.name) for backend in config.backends), _reference(setup, AUTO)
+    for backend in config.backends:
+        price = backend.resolved_price()
+        places = " and ".join(
+            f"at {urlsplit(each.base_url).netloc} with {each.resolved_key_env() or 'no key'}"
+            for each in backend.places
+        )
         yield (
             f"{backend.name:{width}}  {backend.model}, ${price.input:g} in and ${price.output:g} out "
-            f"a million tokens, at {urlsplit(backend.base_url).netloc} "
-            f"with {backend.resolved_key_env() or 'no key'}"
-            + (" (reference)" if backend is reference else "")
+            f"a million tokens, {places}" + (" (reference)" if backend.name == reference else "")
         )
-    yield setup.router.summary
-    if config.shadow:
-        yield f"Shadow mode: {reference.name} answers, and routing is only recorded."
+    for name, own in setup.configs.items():
+        if config.routes or top.models:
+            yield f"Route {route_summary(setup, name)}"
+        indent = "  " if config.routes else ""
+        yield from (indent + fact for fact in _route_facts(setup, name, own))
+    yield from (f"Key {key_summary(key)}" for key in setup.named_keys)
     yield recording_summary(config)
+
+
+def _route_facts(setup: Setup, name: str, config: RouterConfig) -> Iterator[str]:
+    yield setup.routers[name].summary
+    if config.shadow:
+        yield f"Shadow mode: {_reference(setup, name)} answers, and routing is only recorded."
     if spot := config.spot_checks:
         yield f"Spot checks: {spot.rate * 100:g}% of cheap answers, ${spot.daily_cap_usd:g} a day."
 
 
-def _example(url: str, reference: BackendConfig) -> str:
+def route_summary(setup: Setup, name: str) -> str:
+    config = setup.configs[name]
+    models = f", for {', '.join(config.models)}" if config.models else ""
+    return (
+        f"{name}{models}: {', '.join(setup.routers[name].names)}; the reference is {_reference(setup, name)}"
+    )
+
+
+def key_summary(key: ClientKey) -> str:
+    own = key.settings
+    terms = [f"route {own.route}" if own.route else "any route"]
+    terms += [f"${usd:g} a {name.removesuffix('_usd')}" for name, usd in own.caps if usd is not None]
+    terms += [f"{own.requests_per_minute:,} requests a minute"] if own.requests_per_minute else []
+    return f"{key.name}: {', '.join(terms) if key.digests else 'revoked, since its file is empty'}"
+
+
+def _reference(setup: Setup, route: str) -> str:
+    return setup.routers[route].names[setup.routers[route].reference]
+
+
+def _key_in_a_shell(setup: Setup) -> str:
+    """What stands for a client key in a command, which must not show it."""
+    working = [key.settings for key in setup.named_keys if key.digests]
+    if client_keys():
+        return f"${{{KEYS_VARIABLE}%%,*}}"
+    if not working:
+        return ""
+    own = min(working, key=lambda each: each.route is not None)
+    return f"${{{own.key_env}%%,*}}" if own.key_env else f"$(head -n 1 {shlex.quote(str(own.key_file))})"
+
+
+def _example(url: str, reference: BackendConfig, setup: Setup) -> str:
     turns = [{"role": "user", "content": EXAMPLE_QUESTION}]
     bodies: dict[Api, Json] = {
         CHAT: {"messages": turns},
@@ -63,7 +107,7 @@ def _example(url: str, reference: BackendConfig) -> str:
         RESPONSES: {"input": EXAMPLE_QUESTION},
     }
     api = next(api for api in bodies if api.name in (reference.apis or reference.host.apis))
-    key = f' -H "authorization: Bearer ${{{KEYS_VARIABLE}%%,*}}"' if client_keys() else ""
+    key = f' -H "authorization: Bearer {secret}"' if (secret := _key_in_a_shell(setup)) else ""
     return (
         f"  curl -i {url}{api.path} -H 'content-type: application/json'{key} \\\n"
         f"    -d '{json.dumps({'model': AUTO, **bodies[api]})}'\n"

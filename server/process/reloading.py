@@ -54,4 +54,6 @@ def describe(error: Exception) -> str:
 
 def log_reloaded(setup: Setup) -> None:
     router = setup.router
-    log("reloaded", probe=router.probe.version, backends=router.names, policy=router.summary)
+    own = {"probe": router.probe.version, "backends": router.names, "policy": router.summary}
+    keys = {key.name: len(key.digests) for key in setup.named_keys}  # 0: revoked
+    log("reloaded", **own, routes=list(setup.routers), keys=keys)

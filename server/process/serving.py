@@ -15,8 +15,8 @@ import uvicorn
 from proberoute.engine.logs import writing_logs
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import RouterConfig
+from proberoute.router.keys import KEYS_VARIABLE, client_keys
 from proberoute.router.known import is_loopback
-from proberoute.server.gate import KEYS_VARIABLE, client_keys
 from proberoute.server.gateway import Gateway
 from proberoute.server.process.banner import banner
 from proberoute.server.process.connection import IDLE_S, Connection
@@ -28,13 +28,22 @@ from proberoute.server.setup import Setup
 Switch = Callable[[Gateway | None], None]
 
 
-def reserved_port(host: str, port: int) -> socket.socket:
-    """Bind before anything slow. Connections are refused until the gateway is ready."""
-    if not is_loopback(host) and not client_keys():
+def require_keys(host: str, has_named_keys: bool = False) -> None:
+    if not (is_loopback(host) or has_named_keys or client_keys()):
         raise ConfigError(
             f"on {host}, anyone who can reach this machine could spend your backends' keys; "
-            f"set {KEYS_VARIABLE} to one or more comma-separated client keys"
+            f"set {KEYS_VARIABLE} to one or more comma-separated client keys, or `keys` in a config"
         )
+
+
+def first_setup(read_config: Callable[[], RouterConfig], listener: socket.socket) -> Setup:
+    config = read_config()
+    require_keys(listener.getsockname()[0], bool(config.keys))
+    return Setup.of(config)
+
+
+def reserved_port(host: str, port: int) -> socket.socket:
+    """Bind before anything slow. Connections are refused until the gateway is ready."""
     exit_on_sigterm()
     return bound_socket(host, port)
 
@@ -51,14 +60,14 @@ def run_gateway(
     note: str | None = None,
 ) -> None:
     service = Service(client_keys())
-    first = Setup.of(read_config())
+    first = first_setup(read_config, listener)
     service.switch(service.prepare(first))
     greeting = banner(first, listener, note)
     del first  # or its encoder would outlive every reload
 
     def reload(switch: Switch) -> None:
         with logging_failure("reload_refused"):
-            setup = Setup.of(read_config())
+            setup = Setup.of(read_config(), service.gateway.gate.needs_keys)
             switch(service.prepare(setup))
             log_reloaded(setup)
             return

@@ -13,18 +13,20 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from prometheus_client.multiprocess import mark_process_dead
 
 from proberoute.engine.logs import log, writing_logs
 from proberoute.probes.errors import ConfigError, ProberouteError
 from proberoute.router.config import RouterConfig
-from proberoute.server.gate import client_keys
+from proberoute.router.keys import client_keys
 from proberoute.server.metrics import SHARED_FOLDER_VARIABLE
 from proberoute.server.process.banner import banner
 from proberoute.server.process.listening import bound_socket
 from proberoute.server.process.reloading import Hangups, describe, log_reloaded, logging_failure
-from proberoute.server.process.serving import Switch, exit_on_sigterm, serve
+from proberoute.server.process.serving import Switch, exit_on_sigterm, first_setup, serve
+from proberoute.server.rates import SharedRates
 from proberoute.server.service import Service
 from proberoute.server.setup import Setup
 
@@ -40,7 +42,7 @@ def run_workers(
 ) -> None:
     if sys.platform != "linux":
         raise ConfigError("--workers needs Linux, whose kernel shares a port evenly between processes")
-    setup = Setup.of(read_config())
+    setup = first_setup(read_config, reserved)
     address = reserved.getsockname()[:2]
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, len(os.sched_getaffinity(0)) // count)))
     with tempfile.TemporaryDirectory(prefix="proberoute-") as folder, writing_logs():
@@ -54,7 +56,7 @@ def run_workers(
             print(banner(setup, reserved, note), flush=True)
             while True:
                 if hangups.wait(0.5):
-                    setup = _reload(workers, read_config) or setup
+                    setup = _reload(workers, read_config, setup)
                 for at, worker in enumerate(workers):
                     if not worker.process.is_alive():
                         workers[at] = Worker(address)
@@ -105,16 +107,16 @@ def _require(workers: list[Worker], message: Setup | bool) -> None:
         raise ProberouteError(problem)
 
 
-def _reload(workers: list[Worker], read_config: Callable[[], RouterConfig]) -> Setup | None:
+def _reload(workers: list[Worker], read_config: Callable[[], RouterConfig], in_use: Setup) -> Setup:
     living = [worker for worker in workers if worker.process.is_alive()]
     with logging_failure("reload_refused"):
-        setup = Setup.of(read_config())
+        setup = Setup.of(read_config(), in_use.needs_keys)
         _require(living, setup)
         _ask(living, True)  # one that has just died is replaced with this setup
         log_reloaded(setup)
         return setup
     _ask(living, False)
-    return None
+    return in_use
 
 
 def _replace(dead: Worker, new: Worker, setup: Setup) -> None:
@@ -131,7 +133,7 @@ def _replace(dead: Worker, new: Worker, setup: Setup) -> None:
 def _work(pipe: Connection, address: tuple[str, int]) -> None:
     exit_on_sigterm()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # until uvicorn takes it
-    service = Service(client_keys())
+    service = Service(client_keys(), SharedRates(Path(os.environ[SHARED_FOLDER_VARIABLE], "rates")))
 
     def take_orders(switch: Switch) -> None:
         """Until the next commit or refusal, which the caller answers."""

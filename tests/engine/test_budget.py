@@ -14,6 +14,7 @@ from proberoute.backends.errors import HttpError
 from proberoute.backends.usage import Usage
 from proberoute.engine.budget import Budget
 from proberoute.router.config import parse_config
+from proberoute.router.keys import ClientKey
 from proberoute.router.prices import Price
 from proberoute.store import database, leases, writer
 from proberoute.store.records import client_id
@@ -33,7 +34,7 @@ def start(tmp_path, monkeypatch):
     def start(url=f"sqlite:///{tmp_path}/store.db", **caps):
         config = parse_config({"backends": BACKENDS, "store": url, "caps": caps}, "test")
         stores.append(Store(config, Mock()))
-        return Budget(config.caps, [A, B], stores[-1])
+        return Budget(config.caps, [ClientKey(A, ()), ClientKey(B, ())], stores[-1])
 
     yield start
     for store in stores:

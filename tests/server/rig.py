@@ -146,10 +146,12 @@ class Rig:
         self._server = uvicorn.Server(uvicorn_config(self._service))
         loop.run(self._start())
 
-    def reload(self, cheap=None, strong=None, spare=None, **settings):
+    def reload(self, cheap=None, strong=None, spare=None, named_keys=None, **settings):
         changes = {"cheap": cheap or {}, "strong": strong or {}, "spare": spare}
         settings.setdefault("store", self._store)
-        setup = Setup.of(parse_config(settings_for(self._probe, self._backends, changes, **settings), "test"))
+        settings = settings_for(self._probe, self._backends, changes, keys=named_keys, **settings)
+        in_use = getattr(self._service, "gateway", None)
+        setup = Setup.of(parse_config(settings, "test"), in_use and in_use.gate.needs_keys)
         self.router = setup.router
         self._service.switch(self._service.prepare(setup, self._predict))
 

@@ -8,7 +8,7 @@ import pytest
 
 from proberoute.engine import logs
 from proberoute.probes.errors import ConfigError
-from proberoute.server.gate import key_digests
+from proberoute.router.keys import digest_of
 from proberoute.server.gateway import LOSS_HEADER as HEADER
 from tests.server.mock_backend import answer, stream
 from tests.server.replies import DONE, chunk
@@ -28,14 +28,14 @@ def test_a_background_response_counts_its_likely_answer(rig):
 
 
 def test_each_key_has_its_own_cap_and_all_share_the_total(start):
-    keys = {key_digests(["big"])[0][:8]: {"day_usd": 2.5 * COST}}
+    keys = {digest_of("big")[:8]: {"day_usd": 2.5 * COST}}
     caps = {"each_key": {"day_usd": 1.5 * COST}, "keys": keys, "total": {"month_usd": 5.5 * COST}}
     rig = start(keys=["small", "big", "late"], caps=caps)
     assert statuses(rig, "small", 3) == [200, 200, 429]
     assert statuses(rig, "big", 4) == [200, 200, 200, 429]
     assert statuses(rig, "late", 2) == [200, 429]
     assert len(rig.strong.seen) == 6
-    assert f'"client":"{key_digests(["late"])[0][:8]}","status":429'.encode() in b"".join(logs._lines)
+    assert f'"client":"{digest_of("late")[:8]}","status":429'.encode() in b"".join(logs._lines)
     assert "the gateway's spend cap" in rig.ask(headers={"x-api-key": "late"}).json()["error"]["message"]
     assert rig.metric("cap_spent_usd", scope="total") == pytest.approx(6 * COST)
     assert rig.metric("refusals_total", code="spend_cap_reached") == 4

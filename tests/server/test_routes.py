@@ -1,5 +1,9 @@
-import pytest
+import json
 
+import pytest
+import yaml
+
+from proberoute.engine import logs
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import load_config, parse_config
 from proberoute.router.router import Router
@@ -116,3 +120,18 @@ def test_a_routes_probe_is_found_from_the_configs_folder(tmp_path, probe_folder)
 def test_a_bad_route_is_refused_by_name(routes, problem):
     with pytest.raises(ConfigError, match=problem):
         setup_of(routes=routes)
+
+
+def test_a_model_that_passes_through_is_logged_once_with_the_line_that_routes_it(start):
+    rig = start(passthrough="strong")
+    for _ in range(2):
+        assert route_of(rig.ask(model="claude-x-9[1m]")) == ("strong", "passthrough")
+    (line,) = (json.loads(line) for line in logs._lines if b"claude-x-9" in line)
+    rig.reload(passthrough="strong", **yaml.safe_load(line["to_route_it"].partition(": ")[2]))
+    assert route_of(rig.ask(model="claude-x-9[1m]")) == ("cheap", "routed")
+
+
+def test_a_wildcard_does_not_take_embeddings(start):
+    rig = start(passthrough="cheap", models=["*"])
+    rig.post("/embeddings", json={"model": "embedder", "input": "hi"})
+    assert rig.cheap.seen[0].body["model"] == "embedder"
