@@ -8,12 +8,15 @@ cue that is missed here makes more of the turn be scored, never less.
 import re
 from typing import NamedTuple
 
+from proberoute.probes.problems import states_a_problem
+
 MAX_TURN_CHARS = 2**20  # the patterns take linear time, and none is run on more than this
 _MAX_BLOCKS = 1000
 _MAX_UNCLOSED_TAGS = 32  # each costs a search to the turn's end
 _EDGE_CHARS = 4000  # labels and templates stand near a turn's ends
 
 _TAG = re.compile(r"<([A-Za-z][\w-]{0,40}+)(?:\s[^<>]{0,300}+)?>")
+_ANY_TAG = re.compile(r"</?[A-Za-z][^<>\n]{0,300}+>")
 _AGENT_TAG = re.compile(
     "system[-_]reminder|environment_(?:context|details)|user_(?:instructions|info)|ide_(?:opened_file|selection)|"
     "local-command-(?:stdout|stderr|caveat)|tool_(?:result|response|output)|task-notification|turn_aborted|"
@@ -23,7 +26,8 @@ _AGENT_TAG = re.compile(
 _QUERY_TAG = re.compile("user_query|userRequest")
 _QUESTION_TAG = re.compile("(?:user_)?question|query", re.IGNORECASE)
 _DOCUMENT_TAG = re.compile(
-    r"(?:doc|document|context|source|passage|search_result|excerpt)s?|retrieved_\w+", re.IGNORECASE
+    r"(?:doc|document|context|source|passage|search_result|excerpt|article)s?|(?:retrieved|knowledge)\w*",
+    re.IGNORECASE,
 )
 _AGENT_OPENING = re.compile(
     r"# AGENTS\.md instructions[^\n]{0,300}\s{0,4}<INSTRUCTIONS>(?s:.*?)</INSTRUCTIONS>"
@@ -41,36 +45,39 @@ _DOCUMENT_LABEL = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _QUESTION_LABEL = re.compile(
-    r"\n(?!\n)[^\w\n]{0,4}+(?:user(?:'s)? |customer )?"
-    r"(?:question|query|q|pregunta|pergunta|frage|domanda|вопрос|(?:用户)?问题|質問|질문)"
-    r"[* ]{0,2}[:：\n]\**\s{0,4}",
-    re.IGNORECASE,
+    r"(?i:\n(?!\n)[^\w\n]{0,4}+(?:\w+(?:'s)? )?(?:question|query|q)[* ]{0,2}[:\n]\**\s{0,4}| question: )"
 )
-_ANSWER_CUE = re.compile(r"\n\W{0,4}(?:\w+ )?\w+ ?[:：]\W{0,4}\Z")  # "Helpful Answer:", left for the model
+_ANSWERED = re.compile(r"\n\W{0,4}(?:A|Answer)\**:\** ?\w")  # a question before this is in a FAQ
+# In any language, a few words before a colon label what follows them.
+_LABEL = r"(?:[^\W\d]{1,20} ){0,2}([^\W\d]{2,20}) ?[:：]"
+_LABEL_LINE = re.compile(rf"^{_LABEL} ?$", re.MULTILINE)
+_LABELLED_QUESTION = re.compile(rf"\n{_LABEL}\s?(?=[^\n]{{1,400}}[?？؟]\Z)")
+_ANSWER_CUE = re.compile(r"\n(?:\W{0,4}(?:\w+ )?\w+ ?[:：]\W{0,4}|#+ \w+)\Z")  # such as "Helpful Answer:"
 _SENTENCE = re.compile(r".+?(?:[.!?:](?=\s|\Z)|\n|\Z)\s*", re.DOTALL)
 # A sentence of only these words tells how to use the documents, and says nothing of what is asked.
 _TEMPLATE_WORDS = frozenset(
-    """a about above according accurate accurately an and answer answering answers any are as assistant at
-    available base based be below brief briefly but by can cannot cite citations clearly concise
-    concisely contain contained context do document documents does doesn don end enough excerpts
-    following for found from give given helpful here i if in information is it its just keep know
-    knowledge make maximum most next no not of on only or out outside own passage passages pieces please
-    possible prior provide provided query question questions relevant reply respond response results
-    retrieved s say search sentence sentences short so source sources sure t tags tasks text that the
-    then these this three to try two up use user using what when with within you your""".split()  # noqa: SIM905
+    """a about above according accurate accurately always an and answer answering answers any are
+    articles as asking assistant at available base based be below brief briefly but by can cannot cite
+    citations clearly concise concisely contain contained context could do document documents does doesn
+    don end enough excerpts find following for found from give given helpful here i if in information is
+    it its just keep know knowledge make maximum most multiple next no not of on only or out outside own
+    passage passages pieces please possible prior provide provided query question questions relevant
+    reply respond response results retrieved s say search sentence sentences short so source sources
+    subsequent sure t tags tasks text thanks that the then these this three to try two up use user using
+    what when with within write you your""".split()  # noqa: SIM905
 )
 
+_OPTIONS = r"\n\(?A[.)] [^\n]{1,300}\n\(?B[.)] "
+_LONG_QUESTION = r"\?\n(?<=[^\n]{100}\n)"  # a heading in a FAQ is short
 _ORDER = (
-    r"(?:Prove|Solve|Derive|Compute|Calculate|Determine|Evaluate|Simplify|Implement|Design|Debug|Refactor|"
-    r"Show that|Find (?:the|all)|Write an?)\b"
+    r"Prove|Solve|Derive|Compute|Calculate|Determine|Evaluate|Simplify|Implement|Debug|Refactor|Show that"
 )
-_OPTIONS = re.compile(r"\n\(?A[.)] [^\n]{1,300}\n\(?B[.)] ")
-# An order, or a long question: a heading in a FAQ is short.
-_SETS_A_TASK = re.compile(rf"[\n.] ?{_ORDER}|\?\n(?<=[^\n]{{100}}\n)")
-_OWN_STORY = re.compile(r"\W*+(?:I|My|We(?:'re| are| have))\b")
-_NOTATION = "{}=\\^;<\t"  # of code and mathematics
-_ASKS_FOR_A_SUM = re.compile(r"(?i)\bhow (?:many|much|long|far|old|fast)\b|\b(?:total|value|probability)\b")
-_FIGURE = re.compile(r"(?<![\w.,\[])(?![12]\d{3}\b)\d")  # not a year, nor a document's number
+# A help page says "Write an email" and "Find the button" too, but seldom to open a paragraph.
+_OPENING_ORDER = r"Design|Find (?:the|all)|Write an?"
+_SETS_A_TASK = re.compile(
+    rf"[\n.:] ?(?:{_ORDER})\b|\n(?:\n|Question: )(?:{_OPENING_ORDER})\b|{_LONG_QUESTION}|{_OPTIONS}"
+)
+_OWN_STORY = re.compile(r"\W*+(?:I|My)\b")
 _POINTS_AT_A_TASK = re.compile(
     r"\b(?:the|this|that|these|each|every)(?: \w+)? "
     r"(?:problem|puzzle|riddle|task|exercise|question|proof)s?\b"
@@ -109,14 +116,14 @@ def without_agent_text(text: str) -> str:
 
 def without_documents(text: str) -> str:
     """What a turn asks, less the retrieved documents and the template around them, whatever their length."""
-    documents, rest = _tagged_documents(text) or _labelled_documents(text) or ([], text)
-    if not documents:
+    documents, rest = _tagged_documents(text) or _labelled_documents(text) or ("", text)
+    if not documents or "}" in rest:  # a schema asks for work on the documents themselves
         return text
     asked = _without_template(rest)
     stands_alone = is_question(asked) or len(asked[:100].encode(errors="replace")) >= 24
     if not stands_alone or points_at_a_task(asked):
         return text
-    return asked if all(_reads_as_a_document(each, asked) for each in documents) else text
+    return asked if _reads_as_a_document(documents, asked) else text
 
 
 def points_at_a_task(text: str) -> bool:
@@ -148,30 +155,43 @@ def _pieces(text: str) -> list[_Piece]:
     return [piece for piece in (*pieces, _Piece("", text[taken:], text[taken:])) if piece.whole]
 
 
-def _tagged_documents(text: str) -> tuple[list[str], str] | None:
+def _tagged_documents(text: str) -> tuple[str, str] | None:
     documents, rest = [], []
     for piece in _pieces(text):
         if _DOCUMENT_TAG.fullmatch(piece.tag):
             documents.append(piece.inside)
         else:
             rest.append(piece.inside if _QUESTION_TAG.fullmatch(piece.tag) else piece.whole)
-    return (documents, "\n".join(rest)) if documents else None
+    return ("\n\n".join(documents), "\n".join(rest)) if documents else None
 
 
-def _labelled_documents(text: str) -> tuple[list[str], str] | None:
-    """They run from a label such as "Context:" to the first "Question:", or else to a closing question."""
-    if not (label := _DOCUMENT_LABEL.search(text, 0, _EDGE_CHARS)):
+def _labelled_documents(text: str) -> tuple[str, str] | None:
+    """They run from a label such as "Context:" to "Question:", or else to a closing question."""
+    turn, text = text, _without_cue(text)
+    closing = _LABELLED_QUESTION.search(text, max(0, len(text) - 500))
+    label = _DOCUMENT_LABEL.search(text, 0, _EDGE_CHARS)
+    if closing and not label:  # an unknown label counts only beside a labelled question, as does a preface
+        preface = re.compile(rf"\A[^\n]{{0,200}}{closing[1]}[^\n]{{0,200}}\n\n", re.IGNORECASE)
+        label = _LABEL_LINE.search(text, 0, _EDGE_CHARS) or preface.match(text)
+    if not label:
         return None
     # A bare label is dropped in any language. A longer one may hold an order, so it is read as a template.
-    opening = text[: label.end() if len(label[0].split()) > 2 else label.start()]
-    body = _without_cue(text[label.end() :])
-    if question := _QUESTION_LABEL.search(body):
-        end = question.start()
-    elif is_question(body):
-        end = body.rfind("\n\n") if "\n\n" in body else body.rfind("\n")
+    opening, start = text[: label.end() if len(label[0].split()) > 2 else label.start()], label.end()
+    answered = max((each.end() for each in _ANSWERED.finditer(text, start)), default=start)
+    if question := _QUESTION_LABEL.search(text, answered):
+        end, asked = question.start(), text[question.end() :]
+    elif closing:
+        end, asked = closing.start(), text[closing.end() :]
+        # Another language's template is known by its own words for the question and the answer.
+        words = [word.lower() for word in (closing[1], *re.findall(r"\w+", turn[len(text) :])[:1])]
+        sentences = _SENTENCE.findall(opening)
+        opening = "".join(each for each in sentences if not any(word in each.lower() for word in words))
+    elif is_question(text):
+        end = text.rfind("\n\n", start) if "\n\n" in text[start:] else text.rfind("\n")
+        asked = text[end:]
     else:
-        end = len(body) if is_question(_without_template(opening)) else 0
-    return ([body[:end]], f"{opening}\n{body[end:]}") if end > 0 else None
+        end, asked = len(text) if is_question(_without_template(opening)) else 0, ""
+    return (text[start:end], f"{opening}\n{asked}") if end > start else None
 
 
 def _without_cue(text: str) -> str:
@@ -201,24 +221,19 @@ def _is_a_task(text: str) -> bool:
     last_line = ending.rpartition("\n")[2]
     if last_line.startswith(("- ", "* ")):  # a list of skills or things to do
         last_line = ""
-    return bool(
-        is_question(ending) or _OPTIONS.search(ending) or _SETS_A_TASK.search(f"\n{opening}\n{last_line}\n")
-    )
+    edges = f"\n\n{opening}\n\n{last_line}\n"
+    return bool(is_question(ending) or re.search(_OPTIONS, ending) or _SETS_A_TASK.search(edges))
+
+
+def _is_notation(text: str) -> bool:
+    """Whether it is code, mathematics or JSON. By their share, so a snippet in a manual does not count."""
+    return 30 * sum(map(text.count, [*"{}=\\^;<\t", "\n    "])) > len(text)
 
 
 def _reads_as_a_document(text: str, asked: str) -> bool:
-    """Whether this is prose to look an answer up in, and not a task, code, or figures to work with."""
-    prose = _TAG.sub("\n", text).strip() if text.count("<") < 20 * _MAX_BLOCKS else text
-    if (
-        _is_a_task(text)
-        or _OWN_STORY.match(prose)
-        or _OPTIONS.search(prose)
-        or _SETS_A_TASK.search(f"\n{prose}\n")
-    ):
+    """Whether this is prose to look an answer up in, and not a task, code, or premises to reason from."""
+    prose = _ANY_TAG.sub("\n", text).strip()
+    is_one_question = is_question(prose) and "\n" not in prose
+    if is_one_question or _OWN_STORY.match(prose) or _SETS_A_TASK.search(f"\n\n{prose}\n"):
         return False
-    if 60 * sum(map(prose.count, _NOTATION)) > len(prose) or "```" in prose or prose.count("\n    ") > 3:
-        return False
-    if not _ASKS_FOR_A_SUM.search(asked, 0, _EDGE_CHARS):
-        return True
-    lines = prose.split("\n", _MAX_BLOCKS)
-    return not any(len(_FIGURE.findall(line, 0, _EDGE_CHARS)) >= max(2, len(line) / 100) for line in lines)
+    return not (_is_notation(prose) or states_a_problem(prose, asked))

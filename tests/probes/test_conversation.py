@@ -169,7 +169,26 @@ TEMPLATES = [
     "Context information is below.\n-----\n{documents}\n-----\nGiven the context information and not prior "
     "knowledge, answer the query.\nQuery: {question}\nAnswer: ",
     "You are a helpful assistant and answer questions about Acme.\n\nSources:\n{documents}\n\n{question}",
+    "Context information is below.\n-----\n{documents}\n-----\nGiven this, answer the question: {question}",
+    "<document><source>faq.md</source><document_content>{documents}</document_content></document>{question}",
+    "### Context\n{documents}\n\n### Question\n{question}\n\n### Answer",
+    "Knowledge base:\n{documents}\n\nCustomer question: {question}",
+    "Beantworte die Frage anhand des Kontexts.\n\nKontext:\n{documents}\n\nFrage: {question}\nAntwort:",
+    "Usa estos fragmentos para responder a la pregunta.\n\n{documents}\n\nPregunta: {question}\nRespuesta:",
+    "Bağlam:\n{documents}\n\nSoru: {question}\nCevap:",
 ]
+HELP_PAGE = """Returns are accepted within 30 days of delivery. Refunds take 5 business days.
+
+Standard shipping costs $4.99 and takes 3 to 5 days. Orders over $50 ship free.
+
+Q: How do I reset my password?
+A: Choose Forgot password. Find the message that we send you, and follow its link.
+
+We are a family business, founded in Leeds in 1998. Write an email to us with your order number.
+
+Start the app with ```acme --port=80```, and it will look for your kettle.
+
+"""
 EASY = "What is 2 + 2?"
 SUM = "Tom has 15 apples, gives 4 to each of 3 friends and buys 20 more."
 
@@ -179,6 +198,43 @@ def test_neither_the_documents_length_nor_their_template_changes_what_is_scored(
     for length in (60, 400, 1400, 1600, 50_000):
         turn = template.format(documents=(PROSE * 20)[:length], question=QUESTION)
         assert scoring_text([user(turn)]) == QUESTION
+
+
+@pytest.mark.parametrize("template", TEMPLATES, ids=range(len(TEMPLATES)))
+def test_prices_a_faq_and_a_snippet_in_a_help_page_are_no_task(template):
+    question, paragraphs = "How long do I have to return an item?", (HELP_PAGE * 30).split("\n\n")
+    for count in (1, 2, 3, 4, 5, 20, 150):
+        turn = template.format(documents="\n\n".join(paragraphs[:count]), question=question)
+        assert scoring_text([user(turn)]) == question
+
+
+@pytest.mark.parametrize("around", ["", HELP_PAGE * 5], ids=["alone", "among documents"])
+@pytest.mark.parametrize(
+    ("premises", "question"),
+    [
+        (
+            "Five friends sit around a table. Anna sits to the left of Ben. Carl does not sit next to Anna. "
+            "Dora sits opposite the person who ordered fish.",
+            "Who ordered the fish?",
+        ),
+        (
+            "Knights always tell the truth and knaves always lie. Ann says that Bob is a knave. Bob says "
+            "that Ann and Cy are of the same kind.",
+            "Who is a knight?",
+        ),
+        ("Tom has 15 apples, gives 4 to each of 3 friends and buys 20 more.", "How many apples are left?"),
+    ],
+)
+def test_a_puzzle_in_prose_is_scored_with_its_question(premises, question, around):
+    turn = f"Context:\n{around}{premises}\n\n{around}Question: {question}"
+    assert scoring_text([user(turn)]) == turn
+
+
+def test_an_extraction_job_is_scored_with_its_page():
+    turn = (
+        f'Context:\n{PROSE}Question: Who met?\n\nRespond with JSON matching this schema:\n{{"who": "string"}}'
+    )
+    assert scoring_text([user(turn)]) == turn
 
 
 @pytest.mark.parametrize(
