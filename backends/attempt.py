@@ -1,6 +1,7 @@
 """One call to one model: the only place that sends a generation, reads its reply and bills it."""
 
 import asyncio
+import io
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -318,8 +319,8 @@ class Attempt:
 
 
 async def read_whole(response: aiohttp.ClientResponse, memory: MemoryShare) -> bytes:
-    chunks = []
+    content = io.BytesIO()
     while chunk := await response.content.readany():
         memory.take(2 * len(chunk) + weight_of(chunk))
-        chunks.append(chunk)
-    return b"".join(chunks)
+        content.write(chunk)
+    return content.getvalue()

@@ -1,6 +1,8 @@
 """One bound on the memory that all requests in a process hold: their bodies, and replies not yet sent."""
 
 import asyncio
+import ctypes
+import platform
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,7 +12,7 @@ from proberoute.backends.errors import HttpError
 Result = TypeVar("Result")
 
 LARGE_BYTES = 2**18
-TOTAL_BYTES = 900 * 2**20
+TOTAL_BYTES = 800 * 2**20
 _KEPT_FOR_SMALL_BYTES = 100 * 2**20  # so that a few large requests cannot shut out all the others
 _SMALL_BYTES = 4 * 2**20
 _BYTES_A_VALUE = 48
@@ -39,6 +41,14 @@ class MemoryShare:
     def give_back(self) -> None:
         self._memory.used_bytes -= self._bytes
         self._bytes = 0
+
+
+def give_large_blocks_back() -> None:
+    """glibc learns to keep freed blocks of up to 32 MB for each thread, which doubles what bodies take."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # as malloc.h numbers them
+        ctypes.CDLL(None).mallopt(trim_threshold, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, _SMALL_BYTES)
 
 
 async def work_on(size_bytes: int, work: Callable[[], Result]) -> Result:

@@ -1,6 +1,7 @@
 """Read a request's body within the limits on its size, its nesting, and the memory of all bodies together."""
 
 import asyncio
+import io
 import json
 import math
 import zlib
@@ -38,7 +39,7 @@ async def read_body(exchange: Exchange, limits: Limits) -> bytes:
             body.add(chunk)
     else:
         await _inflate(exchange, body)
-    return b"".join(body.pieces)
+    return body.buffer.getvalue()
 
 
 async def read_json(exchange: Exchange, limits: Limits, then: Callable[[Json, int], Result]) -> Result:
@@ -53,14 +54,12 @@ async def read_json(exchange: Exchange, limits: Limits, then: Callable[[Json, in
 class _Body:
     def __init__(self, exchange: Exchange, limits: Limits) -> None:
         self._memory, self._max_mb = exchange.memory, limits.max_body_mb
-        self.pieces: list[bytes] = []
-        self.size = 0
+        self.buffer = io.BytesIO()  # it grows in place, and gives its bytes with no copy
 
     def add(self, piece: bytes) -> None:
-        self.size += len(piece)
-        self.check_size(self.size)
+        self.check_size(self.buffer.tell() + len(piece))
         self._memory.take(2 * len(piece))  # once as it came, and once on its way to a backend
-        self.pieces.append(piece)
+        self.buffer.write(piece)
 
     def check_size(self, size: int) -> None:
         if size > self._max_mb * 2**20:

@@ -105,7 +105,7 @@ LOADS = {
     "20 x 130,000 short turns": Load(20, lambda: turns(130_000)),
     "3 x 60 MB of arrays, gzipped": Load(3, lambda: chat(extra=array(b"[[]]", 60)), is_gzipped=True),
     "3 x 60 MB of short strings": Load(3, lambda: chat(extra=array(b'"ab"', 60))),
-    "120 x 390,000 empty objects": Load(120, lambda: chat(extra=array(b"{}", 1.11))),
+    "120 x 190,000 empty objects": Load(120, lambda: chat(extra=array(b"{}", 0.54))),
     # One emoji makes Python keep a whole string at four bytes a character.
     "12 x 60 MB of text with one emoji": Load(12, lambda: chat(text("word ", 60, "🙂"))),
     "12 x the same, escaped": Load(12, lambda: chat(text("word ", 60, r"\ud83d\ude42"))),

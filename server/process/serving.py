@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 
 import uvicorn
 
+from proberoute.backends.memory import give_large_blocks_back
 from proberoute.engine.logs import writing_logs
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import RouterConfig
@@ -84,6 +85,7 @@ def run_gateway(
 
 def serve(service: Service, listener: socket.socket, beside: Callable[[Switch], None]) -> None:
     """Serve until SIGTERM. Once the port is open, `beside` runs in a thread, and may switch gateways."""
+    give_large_blocks_back()
     gc.freeze()  # what is loaded by now stays, so collections need not walk it
     settings = uvicorn_config(service)
     listen(listener)
