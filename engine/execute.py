@@ -153,9 +153,16 @@ class Execution:
             is_finished=bool(answer and answer.reading.finishes),
             completion_id=last and last.reading.completion_id,
             answer=answer.answer if answer else None,
+            drafts=self._whole_answers(),
             reply=PlainReply(answer.status, answer.content, answer.headers) if answer and is_plain else None,
             error=error,
         )
+
+    def _whole_answers(self) -> dict[str, Draft]:
+        """For a label to reuse. The delivered one comes last, as it may be one of several samples."""
+        attempts = [*self._calls.attempts, self._answer] if self._request.keeps_text else []
+        whole = (each for each in attempts if each and each.is_whole and not each.hit_cap)
+        return {each.backend.name: _draft_of(each, 0) for each in whole if each.answer.text is not None}
 
     async def _judge(self, drafts: list[Draft]) -> Move:
         started = time.monotonic()

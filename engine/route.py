@@ -1,8 +1,10 @@
 """A route turns a request into a plan. It is a pool of backends, a probe and a promise."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from proberoute.backends.backend import Backend
 from proberoute.backends.client import Deployment
@@ -17,6 +19,8 @@ from proberoute.router.plan import Draft, Plan, direct
 from proberoute.router.router import Router
 from proberoute.router.routes import line_that_routes, matches
 
+UNPROVEN = "learning"  # the reason that the reference answers, until learning has proven a probe
+
 
 def backends_of(
     config: RouterConfig, router: Router, deployments: Mapping[str, list[Deployment]]
@@ -29,6 +33,8 @@ def backends_of(
 
 
 class Route:
+    _is_unproven = False
+
     def __init__(
         self,
         name: str,
@@ -53,6 +59,22 @@ class Route:
             for each in config.backends
             if each.samples
         }
+
+    def decided_by(self, router: Router | None) -> Self:
+        """This route with a learned router, which may know only some of its backends. None: with none yet.
+
+        It is a copy, so that requests under way finish with the router that planned them.
+        """
+        route, accuracy = copy.copy(self), dict[str, float]()
+        route._is_unproven = router is None
+        if router:
+            route.router, route._predict = router, router.probe.predict
+            accuracy = dict(zip(router.names, router.accuracy.tolist(), strict=True))
+        route.backends = backends = {name: copy.copy(each) for name, each in self.backends.items()}
+        for name, backend in backends.items():  # an unproven one is never a stronger one to fall back on
+            backend.accuracy = accuracy.get(name, float(backend.is_reference))
+        route.reference = backends[self.reference.name]
+        return route
 
     async def plan(self, request: ModelRequest, override: str | None = None) -> Plan:
         """`override` is a reason for the reference to answer in routing's place, such as "shadow"."""
@@ -175,6 +197,9 @@ class Route:
             return direct(eligible[0].name, "unsupported" if has_room else "too_long")
         if not request.text:
             return direct(self.safest(request, eligible).name, "no_text")
+        names = {backend.name for backend in eligible}
+        if self._is_unproven or names.isdisjoint(self.router.names):
+            return direct(self.safest(request, eligible).name, UNPROVEN)
         try:
             prediction = await self._encoder.predict(self._predict, request.text)
         except NoPredictionError as failure:
@@ -184,12 +209,11 @@ class Route:
             prompt.proposed if is_shadow else prompt.backend: min(prompt.tokens, request.input_tokens)
             for prompt in reversed(self.conversations.warm.of(request))
         }
-        names = {backend.name for backend in eligible}
         return self.router.plan(
             prediction,
             request.input_tokens,
-            eligible=[name in names for name in self.backends],
-            cached_tokens=[warm.get(name, 0) for name in self.backends] if warm else None,
+            eligible=[name in names for name in self.router.names],
+            cached_tokens=[warm.get(name, 0) for name in self.router.names] if warm else None,
             max_output_tokens=request.max_output_tokens,
             loss_limit=request.loss_limit,
             streams=request.streams,

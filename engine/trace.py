@@ -1,13 +1,14 @@
 """What became of one request. It is frozen: the reply's headers, metrics, log and store all just read it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from proberoute.backends.attempt import Receipt
 from proberoute.backends.errors import Headers, HttpError
 from proberoute.backends.transcript import Transcript
 from proberoute.backends.usage import Usage
-from proberoute.router.plan import Plan
+from proberoute.router.plan import Draft, Plan
 
 CLIENT_LEFT = 499  # nginx's status for it
 
@@ -44,6 +45,7 @@ class Trace:
     is_finished: bool = False  # the answer gave a reason for its end
     completion_id: Any = None  # as the backend gave it
     answer: Transcript | None = None
+    drafts: Mapping[str, Draft] = field(default_factory=dict)  # each backend's whole answer, if text is kept
     reply: PlainReply | None = None  # an answer that is yet to be sent
     error: HttpError | None = None  # one that the client is yet to be told of
 
@@ -80,4 +82,4 @@ class Trace:
         chances = {each.name: each.p_success for each in self.plan.candidates}
         if self.check and self.check.result == "accepted" and self.check.p_right is not None:
             chances[self.backend] = self.check.p_right
-        return chances
+        return chances if self.backend in chances else {}  # a learned probe may not know a fallback

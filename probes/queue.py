@@ -48,7 +48,7 @@ class EncoderQueue:
         self._most_waiting, self._timeout_s, self._batch_size = most_waiting, timeout_s, batch_size
         self._listener = listener
         # Keyed by Python's own hash, which is salted for each process: no prompt stays in memory.
-        self._cache: TTLCache[tuple[int, int], Prediction] = TTLCache(CACHE_ENTRIES, CACHE_AGE_S)
+        self._cache: TTLCache[tuple[Predict, int], Prediction] = TTLCache(CACHE_ENTRIES, CACHE_AGE_S)
         self._waiting: dict[tuple[Predict, str], list[asyncio.Future[Prediction | None]]] = {}  # oldest first
         self._other_work = 0
         self._thread = ThreadPoolExecutor(1, "encoder")
@@ -61,11 +61,11 @@ class EncoderQueue:
         return len(self._waiting) + self._other_work
 
     async def predict(self, predict: Predict, text: str) -> Prediction:
-        """One text's prediction by one probe. `predict` must live as long as this queue does."""
+        """One text's prediction by one probe."""
         if len(text) > 2 * KEPT_CHARS:
             text = text[:KEPT_CHARS] + text[-KEPT_CHARS:]
         text = text.encode(errors="replace").decode()  # half an emoji would fail its whole batch
-        if (known := self._cache.get((id(predict), hash(text)))) is not None:
+        if (known := self._cache.get((predict, hash(text)))) is not None:
             if self._listener:
                 self._listener.cache_hit()
             return known
@@ -121,7 +121,7 @@ class EncoderQueue:
                 continue
             for text, prediction in zip(wanted, await self._encode(predict, wanted), strict=True):
                 if prediction is not None:
-                    self._cache[id(predict), hash(text)] = prediction
+                    self._cache[predict, hash(text)] = prediction
                 for answer in self._waiting.pop((predict, text)):
                     if not answer.done():
                         answer.set_result(prediction)

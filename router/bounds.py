@@ -11,6 +11,7 @@ from proberoute.probes.prediction import Floats
 
 _MEAN_BETS = 0.7 * 0.5 ** np.arange(24)  # down to those that suit weights of many thousands
 _CHANGE_BETS = (0.05, 0.1, 0.2, 0.4, 0.7)
+_MOST_STAKED = 0.8
 _RUINED = -1e300  # a log of wealth that JSON can hold
 
 
@@ -27,14 +28,14 @@ class RunningMean(BaseModel):
     def mean(self) -> float:
         return self.total / self.weight if self.weight else 0
 
-    def add(self, value: float, weight: float) -> None:
-        """The weight must not depend on the value."""
+    def add(self, value: float, weight: float, reach: float = 1) -> None:
+        """The value is at most `reach` from zero. Neither that nor the weight may depend on it."""
         self.weight += weight
         self.total += weight * value
-        if value or weight > self.heaviest:  # otherwise no wealth changes
-            self.heaviest = max(self.heaviest, weight)
-            self.log_wealth_up = _after_bets(self.log_wealth_up, value, weight)
-            self.log_wealth_down = _after_bets(self.log_wealth_down, -value, weight)
+        if value or weight * reach > self.heaviest:  # otherwise no wealth changes
+            self.heaviest = max(self.heaviest, weight * reach)
+            self.log_wealth_up = _after_bets(self.log_wealth_up, value, weight, reach)
+            self.log_wealth_down = _after_bets(self.log_wealth_down, -value, weight, reach)
 
     def bounds(self, risk: float) -> tuple[float, float]:
         """The chance that they ever miss the true mean is at most `risk`."""
@@ -66,14 +67,20 @@ class ChangeDetector(BaseModel):
     def evidence(self) -> float:
         return sum(self.wealth) / len(self.wealth)
 
-    def add(self, value: float) -> None:
+    def add(self, value: float, weight: float = 1, less: float = 0) -> None:
+        """Adds `weight * value - less`. A bet that could not pay so large a weight takes what it can."""
         self.wealth = [
-            (had + 1) * (1 + bet * value) for had, bet in zip(self.wealth, _CHANGE_BETS, strict=True)
+            (had + 1) * growth(bet, value, weight, less)
+            for had, bet in zip(self.wealth, _CHANGE_BETS, strict=True)
         ]
 
 
-def _after_bets(log_wealth: list[float], value: float, weight: float) -> list[float]:
+def growth(bet: float, value: float, weight: float, less: float) -> float:
+    return 1 + bet * (min(weight, _MOST_STAKED / bet) * value - less) / (1 + abs(less))
+
+
+def _after_bets(log_wealth: list[float], value: float, weight: float, reach: float) -> list[float]:
     stakes = _MEAN_BETS * weight
-    can_pay = stakes < 1  # a bet that could lose more than it has is out, even if it would have won
+    can_pay = stakes * reach < 1  # a bet that could lose more than it has is out, even if it would have won
     after: Floats = np.where(can_pay, log_wealth + np.log1p(stakes * can_pay * value), _RUINED)
     return list(after.tolist())

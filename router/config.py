@@ -176,9 +176,15 @@ class Faults(Section):
     drain_s: PositiveFloat = 600
 
 
+class Learn(Section):
+    daily_cap_usd: PositiveFloat  # for each route, and all replicas together, by the UTC day
+    rate: float = Field(default=0.4, gt=0, le=1)  # the largest share of requests to label
+    judge: BackendConfig | None = None  # None: the reference
+
+
 class SpotChecks(Section):
-    daily_cap_usd: PositiveFloat  # for all replicas together, by the UTC day
-    rate: float = Field(default=0.05, gt=0, le=1)
+    daily_cap_usd: PositiveFloat
+    rate: float | None = Field(default=None, gt=0, le=1)  # None: paced by the bill, and by signs of trouble
     judge: BackendConfig | None = None  # None: the reference
     retreat: bool = True  # False: only alert
 
@@ -211,7 +217,8 @@ class RouteSettings(Section):
     verify: bool | None = None  # False: one call a request. None: plans are used when the probe has them
     max_wait_s: PositiveFloat = 30  # the most that drafts and their checks may add to a request
     loss_header: LossHeader = LossHeader()
-    spot_checks: SpotChecks | None = None  # None: off
+    learn: Learn | None = None  # None: off, as is the next
+    spot_checks: SpotChecks | None = None  # unused beside `learn`, whose labels are spot checks too
 
     _empty = field_validator("policy", "loss_header", mode="before")(_may_be_empty)
 
@@ -273,6 +280,8 @@ class RouterConfig(RouteSettings):
     def _check_route(self, own: RouteSettings, backends: list[str]) -> None:
         _require_backend("reference", own.reference, backends)
         _require_backend("passthrough", own.passthrough, backends)
+        if self.learn and self.loss_limit is None:
+            raise ValueError("learn needs the policy max_quality_loss, since that is what it proves")
         if self.loss_header != LossHeader() and self.loss_limit is None:
             raise ValueError("loss_header needs the policy max_quality_loss")
         if self.loss_limit is not None and self.loss_header.min > self.loosest_loss_limit:
@@ -304,6 +313,10 @@ class RouterConfig(RouteSettings):
         names = {each.name for each in backends}
         gone = [key for key in ("reference", "passthrough") if getattr(self, key) not in names]
         return self.model_copy(update={"backends": backends, **dict.fromkeys(gone)})
+
+    @property
+    def labelling(self) -> Learn | SpotChecks | None:
+        return self.learn or self.spot_checks
 
     @property
     def loss_limit(self) -> float | None:

@@ -52,7 +52,7 @@ def check_setup(path: Path) -> Iterator[Finding]:
     named = [_tried(f"key {name}", partial(_named_key, name, key)) for name, key in config.keys.items()]
     if (config.caps != CapsConfig() or named) and all(key.ok for key in named):
         yield _tried("caps", partial(_caps, config))
-    checks = [config.of_route(name).spot_checks for name in config.route_names]
+    checks = [config.of_route(name).labelling for name in config.route_names]
     judges = list({repr(each.judge): each.judge for each in checks if each and each.judge}.values())
     yield from (_tried(f"{judge.name} price", partial(_price, judge)) for judge in judges)
     for backend in config.backends + judges:

@@ -76,11 +76,9 @@ class Gateway:
             self.routes[name] = Route(name, own, router, backends, conversations, self.encoder, predict)
         self._names, self._unrouted = ModelNames(setup.configs), set[str]()
         self.monitors = {
-            name: QualityMonitor(
-                route, route.config.spot_checks, self.store, self.budget, self.metrics.spot_checks
-            )
-            for name, route in self.routes.items()
-            if route.config.spot_checks
+            name: QualityMonitor(route, self.store, self.budget, self.metrics.spot_checks, self._serve)
+            for name, route in list(self.routes.items())
+            if route.config.labelling
         }
 
     async def generate(self, api: Api, exchange: Exchange) -> None:
@@ -89,8 +87,8 @@ class Gateway:
             self._note_unrouted(request.model)
         monitor = self.monitors.get(route.name)
         # Both samples are drawn first, so that the outcome cannot sway them.
-        is_captured, drawn = self.accounts.draws_for_capture(), monitor.draw() if monitor else 0
-        request.keeps_text = is_captured or drawn > 0
+        is_captured, draw = self.accounts.draws_for_capture(), monitor and monitor.draw()
+        request.keeps_text = is_captured or bool(draw and draw.is_drawn)
         async with AsyncExitStack() as hold:
             async with exchange.while_client_waits():
                 plan = await route.plan(request, self._override(route))
@@ -106,8 +104,8 @@ class Gateway:
             shadow_cost_usd = proposed_cost_usd(request, trace, shadowed, route) if shadowed else None
             entry = Entry.of(exchange, api.name, route, trace, decided, request, shadow_cost_usd)
             self.accounts.record(entry, is_captured)
-        if monitor:
-            monitor.observe(exchange.request_id, request, trace, drawn)
+        if monitor and draw:
+            monitor.observe(exchange.request_id, exchange.key_name, route, request, trace, draw)
         await client.finish(trace)
 
     async def explain(self, exchange: Exchange) -> tuple[str, Plan, str]:
@@ -172,6 +170,9 @@ class Gateway:
         ):
             self._unrouted.add(model)
             log("model_not_routed", model=model, to_route_it=f"add to router.yaml: {line_that_routes(model)}")
+
+    def _serve(self, route: Route) -> None:
+        self.routes[route.name] = route
 
     def _override(self, route: Route) -> str | None:
         """Why the reference answers in routing's place, if it does."""

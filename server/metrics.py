@@ -185,7 +185,7 @@ class Metrics(Collector):
                 self.check_time.observe(trace.check.seconds)
         if trace.added_wait_s is not None:
             self.added_wait.observe(trace.added_wait_s)
-        if trace.plan.candidates and trace.status == 200:
+        if trace.chances and trace.status == 200:
             chances = trace.chances
             self.scored.inc()
             self.expected_right.labels("chosen").inc(chances[answering])

@@ -10,7 +10,7 @@ from proberoute.router.router import Router
 from proberoute.router.routes import in_route, load_routes
 
 # Routes that differ only in these can share a router, and so a promise.
-_BESIDE_THE_ROUTER = {"models", "passthrough", "shadow", "spot_checks", "loss_header", "capture"}
+_BESIDE_THE_ROUTER = {"models", "passthrough", "shadow", "learn", "spot_checks", "loss_header", "capture"}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,17 @@ from prometheus_client import Counter, Gauge
 
 from proberoute.learn.monitor.monitor import QualityMonitor
 
-RESULTS = ("judged", "failed", "no_verdict", "over_cap", "unrepeatable", "too_long", "busy", "store_down")
+RESULTS = (
+    "judged",
+    "agreed",
+    "failed",
+    "no_verdict",
+    "over_cap",
+    "unrepeatable",
+    "too_long",
+    "busy",
+    "store_down",
+)
 _GAUGES = {
     "spot_check_probability": "The chance that a cheaply routed request is drawn for a spot check.",
     "spot_check_spent_usd": "Spent or reserved for spot checks today, by all replicas.",
@@ -19,6 +29,11 @@ _GAUGES = {
     "judge_position_bias_ratio": "How much more often the judge calls an answer right when it is first.",
     "recent_unfamiliar_ratio": "The unfamiliar share of about the last 500 routed requests.",
     "unfamiliar_rise": "1 while that is 10 points over the share among the probe's own prompts.",
+    "learning_labels": "Labels that the next fit can rest its promise on. A retreat starts them again.",
+    "learning_probability": "The chance that a request is labelled to learn from. 0: it only watches.",
+    "learning_version": "The learned version that serves. 0: the reference, as none is proven.",
+    "learning_proven_saving_ratio": "The share of the reference's bill that this version is proven to save.",
+    "learning_fit_overdue": "1 while there are labels enough for a fit that has not ended yet.",
 }
 
 
@@ -54,9 +69,18 @@ class SpotCheckMetrics:
 
 
 def _values(monitor: QualityMonitor) -> dict[str, float | None]:
-    ledger, status = monitor.ledger, monitor.ledger.status
-    return {
-        "spot_check_probability": monitor.probability,
+    ledger, status, course = monitor.ledger, monitor.ledger.status, monitor.ledger.course
+    learning: dict[str, float | None] = {}
+    if course and monitor.learner:
+        learning = {
+            "learning_labels": course.labels,
+            "learning_probability": monitor.probabilities[0],
+            "learning_version": monitor.learner.version,
+            "learning_proven_saving_ratio": course.saving,
+            "learning_fit_overdue": course.is_fit_due,
+        }
+    return learning | {
+        "spot_check_probability": max(monitor.probabilities),
         "spot_check_spent_usd": ledger.spending.today_usd,
         "spot_check_cap_usd": monitor.settings.daily_cap_usd,
         "promise_broken": status.is_broken,

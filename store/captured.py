@@ -42,7 +42,7 @@ def captured_scores(window: Window) -> list[Select[Any]]:
     """Feedback, then each side of the spot checks. `probability` is that of capture and check together."""
     base = captured_requests(window)
     checked = base.join(spot_checks, spot_checks.c.request_id == requests.c.id)
-    both = requests.c.capture_probability * spot_checks.c.probability
+    both = requests.c.capture_probability * spot_checks.c.probability * spot_checks.c.judge_chance
     answered = base.where(requests.c.status == 200)
     return [
         query.with_only_columns(

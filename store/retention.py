@@ -7,6 +7,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Table, delete, func, s
 
 from proberoute.store.clock import DAY_S as DAY_S
 from proberoute.store.database import Database
+from proberoute.store.learning import labels
 from proberoute.store.schema import captures, leases, pins, requests, spend
 from proberoute.store.spend import utc_day
 from proberoute.store.spot_checks import spot_checks
@@ -33,9 +34,11 @@ class Retention:
                 self._started = None
             now = clock.earliest()
             oldest_kept = now - config.keep_days * DAY_S
-            texts = _delete_before(connection, captures.c.expires, now)
-            if capture_days < math.inf:
-                texts += _delete_before(connection, captures.c.time, now - capture_days * DAY_S)
+            texts = 0
+            for table in (captures, labels):
+                texts += _delete_before(connection, table.c.expires, now)
+                if capture_days < math.inf:
+                    texts += _delete_before(connection, table.c.time, now - capture_days * DAY_S)
             counts = [texts, _delete_before(connection, pins.c.time, now - PIN_DAYS * DAY_S)]
             for table in (requests, spot_checks):
                 counts.append(_expire(connection, table, now, config.keep_days))

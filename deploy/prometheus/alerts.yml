@@ -158,7 +158,7 @@ groups:
 
       - alert: ProberouteSpotChecksBlind
         expr: |
-          sum by (namespace, job) (increase(proberoute_spot_checks_total{result="judged"}[6h]))
+          sum by (namespace, job) (increase(proberoute_spot_checks_total{result=~"judged|agreed"}[6h]))
           / (sum by (namespace, job) (increase(proberoute_spot_checks_total[6h])) >= 20) < 0.5
         for: 15m
         labels: {severity: warning}

@@ -1,96 +1,93 @@
-"""One worker's share of the findings and of the daily cap, kept in step with the store."""
+"""One worker's share of a route's findings and of its daily cap, kept in step with the store."""
 
 import asyncio
-import hashlib
+import copy
 import statistics
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
-import orjson
 from sqlalchemy import Connection
 
 from proberoute.engine.logs import log
 from proberoute.engine.route import Route
-from proberoute.router.config import AUTO, RouterConfig, SpotChecks
-from proberoute.router.router import Router
-from proberoute.router.watching import Findings, Status, paced_probability
+from proberoute.learn.monitor.evidence import evidence_key, released_evidence_key, subject_of
+from proberoute.router.config import AUTO, Learn, SpotChecks
+from proberoute.router.course import Course
+from proberoute.router.watching import Findings, Routed
 from proberoute.store import spot_checks as stored
 from proberoute.store.database import StoreError
-from proberoute.store.retention import DAY_S
-from proberoute.store.spot_checks import Spending, SpotCheck
+from proberoute.store.spot_checks import Spending, SpotCheck, Watch
 from proberoute.store.store import Store
 
-_WAITING, _CHECKS_AT_ONCE = 50_000, 1000  # the first: requests, or checks, kept while the store is down
+_WAITING, _CHECKS_AT_ONCE = 50_000, 300  # the first: requests, or checks, kept while the store is down
 _FEEDBACK_EVERY_S = 60
 
 
-def evidence_key(config: RouterConfig, settings: SpotChecks, router: Router) -> str:
-    """Names what the findings are about. A price or an address says nothing of an answer's quality."""
-    models = sorted(
-        orjson.dumps([each.model, head, each.params, each.samples and each.samples.model_dump()]).decode()
-        for each, head in zip(config.backends, router.heads, strict=True)
-    )
-    judge = settings.judge and (settings.judge.model, settings.judge.params)
-    policy = config.loss_limit or config.policy.model_dump()
-    return _digest([router.probe.version, sorted(set(models)), judge, policy])
-
-
-def _released_evidence_key(config: RouterConfig, settings: SpotChecks, router: Router) -> str:
-    """The name under which version 0.1.0 stored the same findings, so that an upgrade ends no retreat."""
-    fields = {"name", "base_url", "model", "head", "price", "params", "samples"}
-    backends = [each.model_dump(mode="json", include=fields) for each in config.backends]
-    judge = settings.judge and (settings.judge.model, settings.judge.params)
-    rest = config.model_dump(mode="json", include={"reference", "policy"}, exclude_defaults=True)
-    return _digest(
-        [router.probe.version, backends, judge, rest | ({"verify": True} if config.verify else {})]
-    )
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
-
-
-def hours_to_midnight() -> float:
-    return (DAY_S - time.time() % DAY_S) / 3600
+def take_in(watch: Watch, routed: Sequence[Routed], checks: Sequence[SpotCheck], now: float) -> None:
+    """The loop's one step: each label first tests what is served, and then counts towards the next fit."""
+    findings, course = watch
+    was_unfamiliar = findings.unfamiliar_has_risen
+    for request in routed:
+        findings.add_request(request)
+    if course and findings.unfamiliar_has_risen and not (was_unfamiliar or findings.is_broken):
+        course.saving *= 1 - findings.recent_unfamiliar  # those requests go to the reference
+        course.start_again(now)
+    for each in checks:
+        was_broken = findings.is_broken
+        findings.spent_usd += each.cost_usd
+        for is_upset in each.audits:
+            findings.add_audit(is_upset)
+        for grades in each.repeats:
+            findings.add_repeat(*grades)
+        if each.check:
+            findings.add_check(each.check)
+        if course and findings.is_broken != was_broken:
+            (course.restore if was_broken else course.retreat)(now)
+        if course and each.label and each.time >= course.started:
+            course.add_label(each.trials)
+    if course:
+        course.review(findings, now)
 
 
 class Ledger:
-    def __init__(self, route: Route, settings: SpotChecks, store: Store) -> None:
+    def __init__(self, route: Route, settings: Learn | SpotChecks, store: Store) -> None:
         """Blocks to read the findings so far, so that a retreat holds from the first request."""
-        config, router = route.config, route.router
-        self._route, self._settings, self._store = route.name, settings, store
-        self.evidence = evidence_key(config, settings, router) + (
-            "" if route.name == AUTO else f" {route.name}"
-        )
-        usual_unfamiliar = 1 - float(router.probe.held_out.familiar.mean())
-        self._blank = Findings(limit=config.loss_limit, usual_unfamiliar=usual_unfamiliar)
-        self.routed: deque[tuple[bool, bool]] = deque(maxlen=_WAITING)
+        self._route, self._cap_usd, self._store = route.name, settings.daily_cap_usd, store
+        self.evidence, self.subject, now = evidence_key(route, settings), subject_of(route), time.time()
+        self._blank = Watch(Findings(since=now), Course(started=now) if isinstance(settings, Learn) else None)
+        self.routed: deque[Routed] = deque(maxlen=_WAITING)
         self._checks: deque[SpotCheck] = deque(maxlen=_WAITING)
-        self.status, self.spending = store.last_status.get(self.evidence, self._blank.status), Spending(0, 0)
+        self.spending = Spending(0, 0)
         self.reliability_by_feedback: float | None = None
         self._reserved_usd: deque[float] = deque(maxlen=20)
         self._usual_reservation_usd = 0.0  # so much must be left for a check to start
-        self._feedback_due = 0.0
+        self._feedback_due, self._has_written = 0.0, False
         self._in_turn = asyncio.Lock()
+        watch = store.last_watch.get(self.evidence, self._blank)
         with suppress(StoreError), store.database.transaction() as connection:
-            released = stored.read_findings(connection, _released_evidence_key(config, settings, router))
-            self._blank = released if released and route.name == AUTO else self._blank
-            self._note(*self._exchange(connection, [], []))
+            if isinstance(settings, SpotChecks) and route.name == AUTO:
+                released = released_evidence_key(route.config, settings, route.router)
+                self._blank = stored.read_watch(connection, released) or self._blank
+            watch, self.spending = self._exchange(connection, None, [])
+        self.findings, self.course = watch.findings.model_copy(deep=True), watch.course
+        self.findings.follow(self.subject)
+        self.status = self.findings.status
 
     @property
-    def probability(self) -> float:
-        left_usd = self._settings.daily_cap_usd - self.spending.today_usd - self._usual_reservation_usd
-        return paced_probability(
-            self._settings.rate, left_usd, self.spending.hourly_demand_usd, hours_to_midnight()
-        )
+    def left_usd(self) -> float:
+        return self._cap_usd - self.spending.today_usd - self._usual_reservation_usd
+
+    def serve(self, route: Route) -> None:
+        self.subject = subject_of(route)
+        self.findings.follow(self.subject)
+        self.status = self.findings.status
 
     async def reserve(self, now: float, cost_usd: float) -> bool:
-        cap_usd = self._settings.daily_cap_usd
-        if granted := await self._store.write(
-            lambda held: stored.reserve(held, now, cost_usd, cap_usd, self._route)
-        ):
+        terms = now, cost_usd, self._cap_usd, self._route
+        if granted := await self._store.write(lambda connection: stored.reserve(connection, *terms)):
             self._reserved_usd.append(cost_usd)
             self._usual_reservation_usd = statistics.median(self._reserved_usd)
         return granted
@@ -104,8 +101,11 @@ class Ledger:
             routed, checks = list(self.routed), list(islice(self._checks, _CHECKS_AT_ONCE))
             self.routed.clear()  # they only give shares, so losing some is better than counting them twice
             with suppress(StoreError):
-                run = self._store.write if routed or checks else self._store.read
-                self._note(*await run(lambda connection: self._exchange(connection, routed, checks)))
+                if routed or checks or not self._has_written:
+                    self._note(*await self._store.write(lambda held: self._exchange(held, routed, checks)))
+                    self._has_written = True
+                else:
+                    self._note(*await self._store.read(lambda held: self._exchange(held, None, [])))
                 for _ in checks:
                     self._checks.popleft()
                 if time.monotonic() >= self._feedback_due:
@@ -115,20 +115,26 @@ class Ledger:
                     )
 
     def _exchange(
-        self, connection: Connection, routed: list[tuple[bool, bool]], checks: list[SpotCheck]
-    ) -> tuple[Status, Spending]:
+        self, connection: Connection, routed: list[Routed] | None, checks: list[SpotCheck]
+    ) -> tuple[Watch, Spending]:
+        """With no `routed`, it only reads."""
         now = time.time()
-        if routed or checks:
-            findings = stored.add_findings(connection, self.evidence, self._blank, routed, checks, now)
+        if routed is None:
+            watch = stored.read_watch(connection, self.evidence) or copy.deepcopy(self._blank)
         else:
-            findings = stored.read_findings(connection, self.evidence) or self._blank
-        return findings.status, stored.read_spending(connection, now, self._route)
+            with stored.changing(connection, self.evidence, self._route, self._blank, now) as watch:
+                watch.findings.follow(self.subject)
+                take_in(watch, routed, [each for each in checks if stored.add_check(connection, each)], now)
+        return watch, stored.read_spending(connection, now, self._route)
 
-    def _note(self, status: Status, spending: Spending) -> None:
-        before, self.status, self.spending = self.status, status, spending
-        self._store.last_status[self.evidence] = status
+    def _note(self, watch: Watch, spending: Spending) -> None:
+        (self.findings, self.course), self.spending = watch, spending
+        self._store.last_watch[self.evidence] = watch
+        self.findings.follow(self.subject)
+        before, status = self.status, self.findings.status
+        self.status = status
         if status.is_broken != before.is_broken:
             event = "promise_broken" if status.is_broken else "promise_restored"
-            log(event, evidence=self.evidence, checks=status.checks, loss_so_far=status.loss)
+            log(event, route=self._route, checks=status.checks, loss_so_far=status.loss)
         if status.unfamiliar_has_risen and not before.unfamiliar_has_risen:
-            log("unfamiliar_rise", share=round(status.recent_unfamiliar, 3))
+            log("unfamiliar_rise", route=self._route, share=round(status.recent_unfamiliar, 3))

@@ -9,6 +9,7 @@ import yaml
 
 from deploy.generate import generated_files
 from proberoute.router.config import SpotChecks
+from proberoute.router.course import Course
 from proberoute.router.watching import Loss, Status
 from proberoute.server.metrics import Metrics
 from proberoute.store.spot_checks import Spending
@@ -54,9 +55,16 @@ def test_alerts_read_only_series_that_a_new_gateway_has():
     metrics.store.cap_spent.labels("total", "day")
     status = Status(1, Loss(0, 0, 0), False, 1, 0, 0, False)
     ledger = SimpleNamespace(status=status, spending=Spending(0, 0), reliability_by_feedback=None)
+    ledger.course = Course(started=0)
     settings = SpotChecks(daily_cap_usd=1)
     metrics.spot_checks.show(
-        SimpleNamespace(ledger=ledger, settings=settings, probability=1, is_retreating=False)
+        SimpleNamespace(
+            ledger=ledger,
+            settings=settings,
+            probabilities=(1, 1),
+            learner=SimpleNamespace(version=0),
+            is_retreating=False,
+        )
     )
     samples = [sample for family in metrics.collect() for sample in family.samples]
     for name, label, values in re.findall(r'(proberoute_\w+)(?:\{(\w+)=~?"(.*?)"\})?', ALERTS.read_text()):

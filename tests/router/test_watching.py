@@ -5,11 +5,10 @@ import random
 import numpy as np
 import pytest
 
-from benchmarks.replay_judge import NoisyJudge
+from benchmarks.replay_judge import FLAWLESS, NoisyJudge
+from proberoute.learn.monitor.pace import paced_probability
 from proberoute.router.bounds import ChangeDetector, RunningMean
-from proberoute.router.watching import Findings, paced_probability
-
-FLAWLESS = NoisyJudge(0, 0, 0)
+from proberoute.router.watching import Check, Findings, Grades, Routed
 
 
 def fresh(limit=0.01):
@@ -19,10 +18,14 @@ def fresh(limit=0.01):
 def serve(findings, requests, gap, chance, judge=FLAWLESS, cheap_share=0.5, probability=1):
     """The reference is right on 90%, and the cheap backend on `gap` less. Yields after each check."""
     for _ in range(requests):
-        findings.add_request(is_cheap := chance.random() < cheap_share, False)
+        findings.add_request(Routed(is_cheap := chance.random() < cheap_share))
         if is_cheap and chance.random() < probability:
             answers = chance.random() < 0.9 - gap, chance.random() < 0.9
-            findings.add_check(judge.check(*answers, probability, chance))
+            ahead, behind = judge.verdict(*answers, chance), judge.verdict(*answers[::-1], chance)[::-1]
+            if chance.random() < 0.5:
+                findings.add_repeat(Grades(ahead[0], behind[0]), Grades(behind[1], ahead[1]))
+            cheap, reference = chance.choice([ahead, behind])
+            findings.add_check(Check(reference - cheap, probability))
             yield findings.is_broken
 
 
@@ -70,7 +73,7 @@ def test_loss_is_over_all_routed_requests_and_weighted_by_probability():
 @pytest.mark.parametrize("gap", [0, 0.4])
 def test_a_noisy_or_leaning_judge_neither_makes_nor_shrinks_a_loss(judge, gap):
     findings = fresh()
-    list(serve(findings, 2500, gap, random.Random(0), judge, cheap_share=1))
+    list(serve(findings, 5000, gap, random.Random(0), judge, cheap_share=1))
     status = findings.status
     assert status.loss.estimate == pytest.approx(gap, abs=0.04)
     assert status.reliability == pytest.approx(0.7, abs=0.03)
@@ -107,7 +110,7 @@ def test_unfamiliar_prompts_alert_only_while_they_are_many():
     findings, chance = fresh(), random.Random(0)
     for share, is_alert in [(0.04, False), (0.3, True), (0.02, False)]:
         for _ in range(1500):
-            findings.add_request(False, chance.random() < share)
+            findings.add_request(Routed(False, chance.random() < share))
         assert findings.unfamiliar_has_risen == is_alert
 
 

@@ -4,6 +4,7 @@ import threading
 import pytest
 from sqlalchemy import text
 
+from proberoute.learn.monitor import grading
 from proberoute.learn.monitor import monitor as watching
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.folder import save_probe
@@ -17,6 +18,11 @@ from tests.server.rig import EASY, HARD, assistant, eventually, route_of, user
 ANSWER_USD, VERDICT_USD = (100 * 10 + 20 * 20) / 1e6, (100 * 3 + 20 * 3) / 1e6
 PROMISE = {"policy": {"max_quality_loss": 0.05}}
 TOOL = {"type": "function", "function": {"name": "look_up"}}
+
+
+@pytest.fixture(autouse=True)
+def judged_once(monkeypatch):
+    monkeypatch.setattr(grading, "REPEAT_CHANCE", 0)
 
 
 @pytest.fixture
@@ -68,9 +74,7 @@ def test_off_by_default(rig):
 
 @pytest.mark.parametrize("path", replies.PATHS)
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_cheap_answer_is_judged_beside_the_references_in_both_orders(
-    start, judge, checks, settled, path, stream
-):
+def test_a_cheap_answer_is_judged_beside_the_references_once(start, judge, checks, settled, path, stream):
     rig, judge.right = start(**checks()), {"strong"}
     headers = {"idempotency-key": "once", "anthropic-beta": "new"}
     reply = rig.ask(path=path, stream=stream, headers=headers, temperature=0.3)
@@ -83,18 +87,15 @@ def test_a_cheap_answer_is_judged_beside_the_references_in_both_orders(
         False if path == "/responses" else None
     )
     assert "idempotency-key" not in second.headers and second.headers["anthropic-beta"] == "new"
-    shown = [json.loads(seen.body["messages"][1]["content"]) for seen in judge.seen]
-    assert [(each["answer_a"], each["answer_b"]) for each in shown] == [
-        ("cheap", "strong"),
-        ("strong", "cheap"),
-    ]
+    (shown,) = [json.loads(seen.body["messages"][1]["content"]) for seen in judge.seen]
+    assert {shown["answer_a"], shown["answer_b"]} == {"cheap", "strong"}
 
 
 def test_loss_counts_every_routed_request_and_the_cost_comes_off_the_saving(start, judge, checks, settled):
     rig, judge.right = start(**checks(), **PROMISE), {"strong"}
     answers = [rig.ask(prompt) for prompt in (EASY, HARD, HARD, HARD)]
     answers += [rig.ask(model="cheap"), rig.ask(headers={"x-proberoute-max-quality-loss": "0.04"})]
-    (row,), cost_usd = settled(rig), ANSWER_USD + 2 * VERDICT_USD
+    (row,), cost_usd = settled(rig), ANSWER_USD + VERDICT_USD
     assert rig.metric("measured_loss_ratio", bound="estimate") == 0.25
     assert rig.metric("measured_loss_ratio", bound="low") < 0
     saved_usd = sum(float(each.headers["x-proberoute-saving-usd"]) for each in answers)
@@ -192,15 +193,16 @@ def test_replicas_keep_the_cap_together_even_if_every_answer_is_the_longest(star
 def test_logged_probability_is_the_one_drawn_with_as_the_cap_binds(start, checks, settled, monkeypatch):
     rig, offered = start(**checks(daily_cap_usd=0.2)), []
     watch = rig._service.gateway.monitors["auto"]
-    monkeypatch.setattr("proberoute.learn.monitor.ledger.hours_to_midnight", lambda: 12)
+    paced = watching.pace.paced_probability
+    monkeypatch.setattr(watching.pace, "paced_probability", lambda *terms: paced(*terms[:3], 24))
     monkeypatch.setattr(watching._CHANCE, "random", lambda: 0.0)
     for _ in range(5):
-        offered.append(watch.probability)
+        offered.append(watch.probabilities[1])
         rig.ask()
         rows = settled(rig)
     assert [row["probability"] for row in rows] == offered == sorted(offered, reverse=True)
     assert offered[0] == 1 and 0 < offered[-1] < 0.5
-    monkeypatch.setattr(watching._CHANCE, "random", lambda: watch.probability)
+    monkeypatch.setattr(watching._CHANCE, "random", lambda: watch.probabilities[1])
     rig.ask()
     assert len(settled(rig)) == 5
 
@@ -228,12 +230,12 @@ def test_a_broken_promise_retreats_on_every_replica_until_the_cheap_backend_reco
     assert route_of(rig.ask()) == ("cheap", "routed")
 
 
-def test_evidence_belongs_to_one_config_and_retreat_can_be_turned_off(start, judge, checks, settled):
+def test_evidence_belongs_to_a_routes_models_and_retreat_can_be_turned_off(start, judge, checks, settled):
     rig = start(**checks(), **PROMISE)
     break_promise(rig, judge, settled)
     rig.reload(cheap={"model": "newer"}, **checks(), **PROMISE)
     assert route_of(rig.ask())[0] == "cheap" and rig.metric("promise_broken") == 0
-    rig.reload(cheap={"timeout_s": 5}, **checks(rate=0.5), **PROMISE)
+    rig.reload(cheap={"timeout_s": 5, "price": {"input": 1, "output": 1}}, **checks(rate=0.5), **PROMISE)
     assert route_of(rig.ask()) == ("strong", "retreat")
     rig.reload(**checks(retreat=False), **PROMISE)
     assert route_of(rig.ask())[0] == "cheap" and rig.metric("promise_broken") == 1
@@ -247,10 +249,10 @@ def test_a_retreat_counts_no_loss_for_a_draft_that_verify_would_reject(
     rig = start(tmp_path / "probe", probe.predict, verify=True, policy={"cost_weight": 300}, **checks())
     monkeypatch.setattr(watching.QualityMonitor, "is_retreating", True)
     judge.right = {"strong"}
-    for draft, loss in [(UNSURE, 0), (SURE, 0.5)]:
+    for draft, result, loss in [(UNSURE, "agreed", 0), (SURE, "judged", 0.5)]:
         rig.cheap.will(answer(replies.completion(draft)))
         assert route_of(rig.ask(TOSS_UP)) == ("strong", "retreat")
-        assert settled(rig)[-1]["result"] == "judged"
+        assert settled(rig)[-1]["result"] == result
         assert rig.metric("measured_loss_ratio", bound="estimate") == loss
 
 
@@ -292,9 +294,9 @@ def test_feedback_shows_how_much_the_judge_sees(start, judge, checks, settled, m
 
 def test_the_reference_judges_unless_it_cannot(start, settled):
     rig = start(spot_checks={"daily_cap_usd": 10, "rate": 1})
-    rig.strong.will(*(answer(replies.completion(said)) for said in ("4", "VERDICT: A", "**Verdict: both**")))
+    rig.strong.will(*(answer(replies.completion(said)) for said in ("4", "**Verdict: both**")))
     rig.ask()
-    assert [(row["score"], row["reference_score"]) for row in settled(rig)] == [(1, 0.5)]
+    assert [(row["score"], row["reference_score"]) for row in settled(rig)] == [(1, 1)]
     with pytest.raises(ConfigError, match="set another `judge`"):
         rig.reload(strong={"apis": ["messages"]}, spot_checks={"daily_cap_usd": 10})
 

@@ -4,15 +4,16 @@ from contextlib import closing
 import orjson
 import pytest
 
+from proberoute.learn.monitor.ledger import take_in
 from proberoute.router.store_config import StoreConfig
-from proberoute.router.watching import Check, Findings, Grades
+from proberoute.router.watching import Check, Findings, Routed
 from proberoute.store import batches
 from proberoute.store import spot_checks as stored
 from proberoute.store.database import Database
 from proberoute.store.schema import requests
 
 NOON, DAY_S = 1_800_014_400.0, 86_400
-BLANK = Findings(limit=0.01, usual_unfamiliar=0)
+BLANK = stored.Watch(Findings(limit=0.01))
 
 
 @pytest.fixture
@@ -28,29 +29,34 @@ def run(store_url):
 
 
 def judged(number, is_right=False):
-    check = Check(Grades(is_right, is_right), Grades(True, True), 0.5)
-    return stored.SpotCheck(f"r{number}", NOON, "key", "cheap", "strong", 0.5, "judged", 1, 9, 9, check, 2)
+    found = {"score": float(is_right), "reference_score": 1, "check": Check(1 - is_right, 0.5)}
+    return stored.SpotCheck(f"r{number}", NOON, "key", "cheap", "strong", 0.5, "judged", 1, 2, **found)
+
+
+def add(connection, routed, checks):
+    with stored.changing(connection, "key", "auto", BLANK, NOON) as watch:
+        take_in(watch, routed, [each for each in checks if stored.add_check(connection, each)], NOON)
 
 
 def test_racing_replicas_share_one_cap_which_a_new_day_renews(run):
     with ThreadPoolExecutor(4) as replicas:
         granted = list(replicas.map(lambda _: run(stored.reserve, NOON, 3, 10), range(12)))
     assert sum(granted) == 3
-    run(stored.add_findings, "key", BLANK, [], [judged(1)], NOON)
+    run(add, [], [judged(1)])
     assert run(stored.read_spending, NOON) == (7, 2)
     assert run(stored.reserve, NOON, 3, 10) and not run(stored.reserve, NOON, 0.1, 10)
     assert run(stored.reserve, NOON + DAY_S, 10, 10)
 
 
 def test_racing_replicas_lose_no_evidence_and_count_none_twice(run):
-    def add(number):
-        run(stored.add_findings, "key", BLANK, [(True, False)], [judged(number // 2)], NOON)
+    def add_one(number):
+        run(add, [Routed(True)], [judged(number // 2)])
 
     with ThreadPoolExecutor(4) as replicas:
-        list(replicas.map(add, range(16)))
-    findings = run(stored.read_findings, "key")
+        list(replicas.map(add_one, range(16)))
+    findings = run(stored.read_watch, "key").findings
     assert (findings.requests, findings.checks) == (16, 8)
-    assert run(stored.latest_status) == findings.status and run(stored.read_findings, "other") is None
+    assert run(stored.latest_status) == findings.status and run(stored.read_watch, "other") is None
 
 
 def test_feedback_is_compared_only_with_the_grade_of_the_answer_that_it_scored(run, monkeypatch):
@@ -62,5 +68,5 @@ def test_feedback_is_compared_only_with_the_grade_of_the_answer_that_it_scored(r
     ]
     run(batches.insert, requests, rows)
     assert run(stored.reliability_by_feedback, "key") is None
-    run(stored.add_findings, "key", BLANK, [], [judged(at, case[2]) for at, case in enumerate(cases)], NOON)
+    run(add, [], [judged(at, case[2]) for at, case in enumerate(cases)])
     assert run(stored.reliability_by_feedback, "key") == 0.5

@@ -21,6 +21,29 @@ def upgrade() -> None:
     op.add_column("requests", sa.Column("added_wait_s", sa.Double()))
     op.add_column("requests", sa.Column("unseen_usd", sa.Double()))
     op.add_column("spend", sa.Column("unseen_usd", sa.Double(), nullable=False, server_default="0"))
+    op.add_column("spot_checks", sa.Column("judge_chance", sa.Double(), server_default="1"))
+    op.add_column("spot_checks", sa.Column("client", sa.Text()))
+    op.add_column("spot_checks", sa.Column("key_name", sa.Text()))
+    op.add_column("spot_checks", sa.Column("is_shadow", sa.Boolean()))
+    op.add_column("watches", sa.Column("route", sa.Text(), server_default="auto"))
+    op.add_column("watches", sa.Column("course", sa.Text()))
+    op.add_column("watches", sa.Column("fitter", sa.Text()))
+    op.add_column("watches", sa.Column("fitting_until", sa.Double()))
+    op.create_table(
+        "labels",
+        sa.Column("request_id", sa.Text(), primary_key=True),
+        sa.Column("evidence", sa.Text(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False, index=True),
+        sa.Column("expires", sa.Double(), nullable=False, index=True),
+        sa.Column("label", sa.Text(), nullable=False),
+    )
+    op.create_table(
+        "versions",
+        sa.Column("evidence", sa.Text(), primary_key=True),
+        sa.Column("number", sa.Integer(), primary_key=True),
+        sa.Column("card", sa.LargeBinary(), nullable=False),
+        sa.Column("tensors", sa.LargeBinary(), nullable=False),
+    )
     op.create_table(
         "leases",
         sa.Column("writer", sa.Text(), nullable=False),

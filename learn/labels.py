@@ -1,0 +1,37 @@
+"""A label: a prompt, with the answers of the reference and of the backends that may replace it."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class LabelledAnswer:
+    text: str
+    input_tokens: int
+    output_tokens: int
+    mean_logprob: float | None = None
+    gap: float = 0  # the reference's grade less its own: as judged, or else as guessed from agreement
+    fair_gap: float = 0  # right on average: a verdict's surprise counts for the guesses that went unjudged
+    is_guessable: bool = False  # it agreed with another answer, in other words
+    is_judged: bool = False
+
+
+@dataclass(frozen=True)
+class Label:
+    text: str  # that the probe scores
+    instructions: str
+    params: dict[str, Any]  # the request's tools and schema
+    input_tokens: int
+    answers: dict[str, LabelledAnswer]  # by backend, the reference too
+    reference_score: float | None  # None: all agreed, and the judge was not asked
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))  # its escapes keep what a database's text cannot hold
+
+    @classmethod
+    def from_json(cls, stored: str) -> Self:
+        fields = json.loads(stored)
+        return cls(
+            **fields | {"answers": {name: LabelledAnswer(**each) for name, each in fields["answers"].items()}}
+        )

@@ -1,0 +1,98 @@
+"""Grade cheaper answers against the reference's, with as few verdicts as honesty allows.
+
+Answers that agree are mostly graded alike, but not always: on some traffic that hides points of loss. So
+they are judged less often, never skipped, and each verdict stands for those that were not asked.
+"""
+
+import random
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import NamedTuple
+
+from proberoute.probes.final_answer import after_thinking, final_answer
+from proberoute.probes.tokens import ends_of
+from proberoute.router.watching import Grades
+
+Verdict = Callable[[str, str], Awaitable[tuple[bool, bool]]]
+
+REPEAT_CHANCE = 0.06  # of judging a label's first pair again in the other order, to measure the judge
+_READ_CHARS = 4096
+
+
+class Gap(NamedTuple):
+    """The reference's grade less an answer's."""
+
+    guess: float  # from the answer that it agrees with
+    judge_chance: float
+    is_identical: bool = False  # to that answer, so that no verdict can tell them apart
+    scores: tuple[float, float] | None = None  # its own and the reference's. None: it was not judged
+
+    @property
+    def likeliest(self) -> float:
+        return self.scores[1] - self.scores[0] if self.scores and not self.is_identical else self.guess
+
+    @property
+    def fair(self) -> float:
+        return self.guess + (self.likeliest - self.guess) / self.judge_chance
+
+
+@dataclass
+class Grading:
+    verdict: Verdict
+    question: str
+    is_structured: bool  # tool calls and JSON agree only when they are the same
+    audit_chance: float
+    chance: random.Random
+    gaps: dict[str, Gap] = field(default_factory=dict)
+    audits: list[bool] = field(default_factory=list)
+    repeats: list[tuple[Grades, Grades]] = field(default_factory=list)
+    verdicts: int = 0  # that were asked for
+
+    @property
+    def reference_score(self) -> float | None:
+        scores = [gap.scores[1] for gap in self.gaps.values() if gap.scores]
+        return fmean(scores) if scores else None
+
+    async def grade(self, reference: str, answers: Mapping[str, str]) -> None:
+        reference = after_thinking(reference).strip()
+        known = [(reference, self._claim(reference), 0.0)]
+        for name, answer in answers.items():
+            text = after_thinking(answer).strip()
+            claim = self._claim(text)
+            alike = [
+                (other == text, gap) for other, its, gap in known if other == text or (claim and claim == its)
+            ]
+            is_identical, guess = max(alike, key=lambda each: each[0], default=(False, 0))
+            gap = Gap(guess, self.audit_chance if alike else 1, is_identical)
+            if self.chance.random() < gap.judge_chance:
+                gap = gap._replace(scores=await self._scores(text, reference))
+                if alike:
+                    self.audits.append(gap.likeliest != guess)
+            self.gaps[name] = gap
+            if not alike:
+                known.append((text, claim, gap.likeliest))
+
+    async def _scores(self, answer: str, reference: str) -> tuple[float, float]:
+        """Judges favour a position, so the order is drawn."""
+
+        async def judged(answer_first: bool) -> tuple[bool, ...]:
+            self.verdicts += 1
+            if answer_first:
+                return await self.verdict(answer, reference)
+            return (await self.verdict(reference, answer))[::-1]
+
+        is_repeated = not self.verdicts and self.chance.random() < REPEAT_CHANCE
+        if not is_repeated:
+            own, theirs = await judged(self.chance.random() < 0.5)
+            return float(own), float(theirs)
+        ahead, behind = await judged(True), await judged(False)
+        grades = Grades(ahead[0], behind[0]), Grades(behind[1], ahead[1])
+        self.repeats.append(grades)
+        return fmean(grades[0]), fmean(grades[1])
+
+    def _claim(self, text: str) -> str | None:
+        if self.is_structured:
+            return None
+        found = final_answer(ends_of(text, _READ_CHARS), ends_of(self.question, _READ_CHARS))
+        return found and found.claim

@@ -1,0 +1,136 @@
+"""Where a route's learning stands, in figures and in one sentence. The page, `report` and `train` use it."""
+
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from proberoute.router.course import (
+    FAIR_TRIAL,
+    HORIZON_DAYS,
+    Course,
+    Event,
+    Outlook,
+    is_too_thin,
+    requests_a_day,
+)
+from proberoute.router.promise import Promise
+from proberoute.router.router import Router
+from proberoute.router.watching import Findings, Status
+from proberoute.store.spot_checks import Watch, latest_watches, spend_by_day
+
+LIMITS = (0.005, 0.01, 0.02, 0.05)
+_WORTH_SAYING = 0.05
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Savings are shares of the reference's bill, before the cost of labels."""
+
+    status: Status  # the measured loss with its interval, and whether the promise is broken
+    limit: float | None
+    spend_by_day: dict[str, float]
+    sentence: str
+    is_learning: bool = False  # False: spot checks alone, and the rest says nothing
+    is_labelling: bool = False  # False: it has slowed to a watch
+    labels: int = 0
+    version: int = 0  # 0: the reference alone
+    proven_saving: float = 0
+    events: tuple[Event, ...] = ()  # oldest first; each has the proven saving from then on
+    outlook: Outlook | None = None  # the last fit's: what more labels, or another limit, would save
+
+
+def standings(connection: Connection) -> dict[str, Standing]:
+    """Of each route that learns or has spot checks."""
+    return {
+        route: standing_of(watch, spend_by_day(connection, route))
+        for route, (_, watch) in latest_watches(connection).items()
+    }
+
+
+def read_standing(connection: Connection, route: str) -> Standing | None:
+    return standings(connection).get(route)
+
+
+def standing_of(watch: Watch, spend: dict[str, float]) -> Standing:
+    findings, course = watch
+    status = findings.status
+    if course is None:
+        return Standing(status, findings.limit, spend, _of_spot_checks(status))
+    learned = course.labels, course.version, course.saving, tuple(course.events), course.outlook
+    return Standing(
+        status, findings.limit, spend, _of_course(course, findings), True, course.is_labelling, *learned
+    )
+
+
+def outlook_of(router: Router) -> Outlook:
+    """What a router's evidence proves, and what it would with more labels or under another limit."""
+    promise = promise_of(router)
+    return Outlook(
+        labels=promise.prompts,
+        saving=promise.saving,
+        more_labels=promise.more_prompts,
+        saving_with_more=promise.saving_with_more,
+    )
+
+
+def promise_of(router: Router) -> Promise:
+    assert router.promise
+    return router.promise
+
+
+def outlook_in_words(outlook: Outlook, limit: float) -> str:
+    if outlook.problem:
+        return f"{outlook.labels:,} labels could not be fitted: {outlook.problem}."
+    proven = f"a saving of {outlook.saving:.0%}" if outlook.saving >= 0.005 else "no saving yet"
+    return f"{outlook.labels:,} labels prove {proven} within {_points(limit)}{_prospects(outlook, limit)}."
+
+
+def _prospects(outlook: Outlook, limit: float) -> str:
+    enough, ways = outlook.saving + _WORTH_SAYING, []
+    if outlook.more_labels and outlook.saving_with_more >= enough:
+        ways.append(f"about {outlook.more_labels:,} more labels would give {outlook.saving_with_more:.0%}")
+    looser = [
+        (each, saving)
+        for each, saving in outlook.savings_by_limit.items()
+        if each > limit and saving >= enough
+    ]
+    if looser:
+        ways.append(f"a limit of {_points(min(looser)[0])} would give {min(looser)[1]:.0%}")
+    return f"; {', and '.join(ways)}" if ways else ""
+
+
+def _of_course(course: Course, findings: Findings) -> str:
+    now, limit, outlook = time.time(), findings.limit or 0, course.outlook
+    if findings.is_broken:
+        state = f"Version {course.version} broke the promise, so the reference answers"
+    elif course.version:
+        state = f"Version {course.version} is proven to save {course.saving:.0%} within {_points(limit)}"
+    else:
+        state = "The reference answers" + ("" if course.is_held else " until a saving is proven")
+    if course.is_held:
+        return f"{state}; learning is paused after a rollback, until `proberoute versions --resume`."
+    if is_too_thin(findings, now):
+        thin = f"{requests_a_day(findings, now):,.0f} requests a day are too few"
+        return f"{state}; labelling has stopped, since {thin} to repay it within {HORIZON_DAYS} days."
+    if course.is_labelling and course.next_fit:
+        doing = f"{course.labels:,} labels so far, and the next fit is at {course.next_fit:,}"
+    else:
+        doing = f"after {course.labels:,} labels, more would not repay their cost yet, so it only watches"
+    if outlook and outlook.problem:
+        return f"{state}; {doing}; the last fit failed: {outlook.problem}."
+    if outlook is None or not (course.version or outlook.more_labels or outlook.labels >= FAIR_TRIAL):
+        return f"{state}; {doing}."
+    return f"{state}; {doing}{_prospects(outlook.model_copy(update={'saving': course.saving}), limit)}."
+
+
+def _of_spot_checks(status: Status) -> str:
+    if status.loss is None:
+        return "No spot check has been judged, so the loss against the reference is unmeasured."
+    estimate, low, high = (f"{100 * end:z.1f}" for end in vars(status.loss).values())
+    broken = ", and the promise is broken" * status.is_broken
+    return f"{status.checks:,} spot checks show a loss of {estimate} points ({low} to {high}){broken}."
+
+
+def _points(limit: float) -> str:
+    return f"{100 * limit:g} point" + "s" * (limit != 0.01)
