@@ -1,10 +1,10 @@
 FROM python:3.11-slim AS build
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# "[torch]" adds the 5 GB that an encoder needs if it is not a Llama or a Qwen2.
+ARG EXTRAS=""
 ENV PATH=/opt/proberoute/bin:$PATH HF_HOME=/opt/huggingface ORT_DISABLE_TELEMETRY=1 PIP_NO_CACHE_DIR=1
-# First and alone: PyPI's torch brings several gigabytes of CUDA.
-RUN python3 -m venv /opt/proberoute && /opt/proberoute/bin/pip install --index-url "$TORCH_INDEX" torch==2.13.0
+RUN python3 -m venv /opt/proberoute
 COPY . /src
-RUN pip install /src
+RUN pip install "/src$EXTRAS"
 # One decision downloads the encoder, so that a container starts with no network.
 RUN proberoute route "What is the capital of France?"
 

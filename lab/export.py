@@ -8,16 +8,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
 
 from proberoute.lab.widening import WIDENABLE, widen
 from proberoute.probes.checkpoint import Checkpoint, find_checkpoint
-from proberoute.probes.engines import llama_graph
-from proberoute.probes.engines.fp32 import as_in_int8
+from proberoute.probes.engines.llama_weights import Weights, as_in_int8, runs_in_int8
 from proberoute.probes.engines.vllm import SERVE_FLAGS
 from proberoute.probes.errors import EncoderError
+from proberoute.probes.prediction import Floats
 from proberoute.probes.spec import EncoderSpec
 
 # The final norm's weight that leaves a state's direction alone. A norm that subtracts the mean has none.
@@ -34,7 +34,7 @@ def export_encoder(spec: EncoderSpec, out: Path, exact_weights: bool = False) ->
     try:
         _check_replaceable(out)
         config, weights = _cut(checkpoint, spec.depth)
-        if not exact_weights and llama_graph.can_build(checkpoint.config, spec.depth):
+        if not exact_weights and runs_in_int8(checkpoint.config):
             weights = {name: as_in_int8(name, weight) for name, weight in weights.items()}
         if len(spec.layers) > 1:
             config, weights = widen(config, weights, spec.layers)
@@ -73,16 +73,13 @@ def _check_replaceable(out: Path) -> None:
         raise EncoderError(f"{out} holds a model or a probe that is not an export; choose another --out")
 
 
-def _cut(checkpoint: Checkpoint, depth: int) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+def _cut(checkpoint: Checkpoint, depth: int) -> tuple[dict[str, Any], dict[str, Floats]]:
     """The first `depth` blocks, with no head, and a final norm that only rescales."""
     kept = ("model.embed_tokens.", "model.norm.", *(f"model.layers.{index}." for index in range(depth)))
-    weights: dict[str, torch.Tensor] = {}
-    for path in checkpoint.weight_files:
-        with safe_open(path, framework="pt") as file:
-            names = {f"model.{key.removeprefix('model.')}": key for key in file.keys()}  # noqa: SIM118
-            weights |= {name: file.get_tensor(key) for name, key in names.items() if name.startswith(kept)}
+    every = Weights(checkpoint)
+    weights = {name: every.stored(name) for name in every.names if name.startswith(kept)}
     config = {**checkpoint.config, "num_hidden_layers": depth, "tie_word_embeddings": True}
-    weights["model.norm.weight"] = torch.full_like(
+    weights["model.norm.weight"] = np.full_like(
         weights["model.norm.weight"], _NEUTRAL_NORM[config["model_type"]]
     )
     if config.get("layer_types"):
@@ -91,7 +88,7 @@ def _cut(checkpoint: Checkpoint, depth: int) -> tuple[dict[str, Any], dict[str, 
     return config, weights
 
 
-def _write(folder: Path, config: dict[str, Any], weights: dict[str, torch.Tensor], source: Path) -> None:
+def _write(folder: Path, config: dict[str, Any], weights: dict[str, Floats], source: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config, indent=1) + "\n")
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     shutil.copymode(folder / "config.json", folder / "model.safetensors")  # vLLM may run as another user

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from proberoute.probes.engines import require_torch
 from proberoute.probes.errors import EncoderError
 
 DEFAULT_ENCODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -26,6 +27,16 @@ class Checkpoint:
     def config(self) -> Mapping[str, Any]:
         config: dict[str, Any] = json.loads((self.folder / "config.json").read_bytes())
         return config
+
+    @property
+    def blocks(self) -> int:
+        if "num_hidden_layers" in self.config:
+            return int(self.config["num_hidden_layers"])
+        require_torch(f"a {self.config.get('model_type')} model")  # it knows each architecture's own words
+        from transformers import AutoConfig
+
+        config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        return int(config.get_text_config().num_hidden_layers)
 
     @property
     def weight_files(self) -> list[Path]:

@@ -1,9 +1,11 @@
 """Prompts in, pooled hidden states out."""
 
+import logging
 import math
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from time import monotonic
 from typing import Protocol
@@ -11,6 +13,8 @@ from typing import Protocol
 import numpy as np
 
 from proberoute.probes.checkpoint import Checkpoint, find_checkpoint, find_tokenizer
+from proberoute.probes.engines import INSTALL_TORCH, has_torch, require_torch
+from proberoute.probes.engines.llama_weights import runs_in_int8
 from proberoute.probes.engines.vllm import EncoderServer, VllmEngine
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.fingerprint import KNOWN_PROMPT, MIN_AGREEMENT, agreement
@@ -31,13 +35,22 @@ class Engine(Protocol):
         """Each prompt's hidden states, as (layers, tokens, width)."""
 
 
+class Decoder(Protocol):
+    def last_logits(self, ids: list[int], last: int) -> Floats:
+        """The logits after each of the `last` tokens."""
+
+
 class Encoder:
     """Runs here, or on `server`. Given a probe's `fingerprint`, it refuses to give any other states."""
 
     def __init__(
-        self, spec: EncoderSpec, fingerprint: Floats | None = None, server: EncoderServer | None = None
+        self,
+        spec: EncoderSpec,
+        fingerprint: Floats | None = None,
+        server: EncoderServer | None = None,
+        exact_weights: bool = False,
     ) -> None:
-        self.spec, self.server = spec, server
+        self.spec, self.server, self._exact_weights = spec, server, exact_weights
         self._fingerprint, self._trusted_until = fingerprint, -math.inf
         self._folder = find_tokenizer(spec.model, spec.revision) if server else self.checkpoint.folder
 
@@ -62,15 +75,35 @@ class Encoder:
 
     def local_engine(self, device: str) -> Engine:
         """The fastest engine that runs this model on `device`."""
-        from proberoute.probes.engines import int8, llama_graph
+        with self._loading(device) as in_int8:
+            if in_int8 and device == "cpu":
+                from proberoute.probes.engines.int8 import Int8Engine
 
-        try:
-            has_int8 = llama_graph.can_build(self.checkpoint.config, self.spec.depth)
-            if device == "cpu" and has_int8:
-                return int8.Int8Engine(self.checkpoint, self.spec)
+                return Int8Engine(self.checkpoint, self.spec)
             from proberoute.probes.engines.fp32 import Fp32Engine
 
-            return Fp32Engine(self.checkpoint, self.spec, device, like_int8=has_int8)
+            return Fp32Engine(self.checkpoint, self.spec, device, like_int8=in_int8)
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        """All of the encoder's model, up to its logits."""
+        with self._loading(device := _device()) as in_int8:
+            if in_int8 and device == "cpu":
+                from proberoute.probes.engines.int8_decoder import Int8Decoder
+
+                return Int8Decoder(self.checkpoint, self.spec.max_tokens)
+            from proberoute.probes.engines.fp32 import Fp32Decoder
+
+            return Fp32Decoder(self.checkpoint, device)
+
+    @contextmanager
+    def _loading(self, device: str) -> Iterator[bool]:
+        """Yields whether the weights are to be rounded, and makes any failure one clear error."""
+        try:
+            in_int8 = runs_in_int8(self.checkpoint.config) and not self._exact_weights
+            if not (in_int8 and device == "cpu"):
+                require_torch("that device" if in_int8 else "this model")
+            yield in_int8
         except Exception as error:  # each library has its own errors for a damaged or unfit model
             raise EncoderError(
                 f"cannot load {self.spec.model} as the encoder on {device}: {error}"
@@ -144,9 +177,11 @@ def _device() -> str:
     if asked := os.environ.get("PROBEROUTE_DEVICE"):
         return asked
     # Importing torch takes seconds and hundreds of megabytes, so first look for a GPU's driver.
-    if shutil.which("nvidia-smi"):
-        import torch
+    if not shutil.which("nvidia-smi"):
+        return "cpu"
+    if not has_torch():
+        logging.getLogger(__name__).warning("the encoder runs on the CPU; for the GPU, %s", INSTALL_TORCH)
+        return "cpu"
+    import torch
 
-        if torch.cuda.is_available():
-            return "cuda"
-    return "cpu"
+    return "cuda" if torch.cuda.is_available() else "cpu"

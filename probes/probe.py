@@ -116,7 +116,7 @@ class Probe:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.card.encoder, self.fingerprint, self.server)
+        return Encoder(self.card.encoder, self.fingerprint, self.server, self.card.exact_weights)
 
     def predict(self, texts: Sequence[str]) -> Prediction:
         """Run the encoder, which loads on the first call, and the heads."""

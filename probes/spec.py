@@ -49,24 +49,18 @@ def pin_encoder(model: str | None = None, depth: int | None = None) -> EncoderSp
     else:
         model, _, revision = model.partition("@")
     checkpoint = find_checkpoint(model, revision or None)
-    from transformers import AutoConfig, AutoTokenizer  # seconds to import, and only training needs it
+    from proberoute.probes.chat_template import ChatTemplate  # only training needs Jinja
 
     try:
-        config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False).get_text_config()
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+        template, blocks = ChatTemplate(checkpoint.folder), checkpoint.blocks
+        before, _, after = template.text([{"role": "user", "content": _PLACEHOLDER}]).partition(_PLACEHOLDER)
+    except Exception as error:  # each library has its own errors for a damaged or unfit model
         raise EncoderError(f"cannot load {model} as the encoder: {error}") from error
-
-    before, after = tokenizer.bos_token or "\n", "\n"
-    if tokenizer.chat_template:
-        turn = [{"role": "user", "content": _PLACEHOLDER}]
-        rendered = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
-        before, _, after = str(rendered).partition(_PLACEHOLDER)
-    opening, closing = (tokenizer.encode(text, add_special_tokens=False) for text in (before, after))
+    opening, closing = template.encode(before or "\n"), template.encode(after)
     return EncoderSpec(
         model=model,
         revision=checkpoint.revision,
-        layers=tuple(range(1, min(depth or DEFAULT_DEPTH, config.num_hidden_layers) + 1)),
+        layers=tuple(range(1, min(depth or DEFAULT_DEPTH, blocks) + 1)),
         token_budget=TOKEN_BUDGET,
         # A template's stock system prompt says nothing about difficulty, so no time goes on it. The
         # first token stays because attention rests on it, and the last two open the user's turn.

@@ -16,7 +16,7 @@ from proberoute.backends.embedded.request import ChatRequest
 class Answer:
     def __init__(self, request: ChatRequest, batcher: Batcher, prompt: list[int], max_tokens: int) -> None:
         self._request = request
-        self._tokenizer = batcher.model.tokenizer
+        self._tokenizer, self._end_token = batcher.model.tokenizer, batcher.model.end_token
         self._generation = request.generation(list(prompt))
         self._tokens = batcher.tokens(self._generation, max_tokens)
         self._input_tokens = len(prompt)
@@ -54,9 +54,9 @@ class Answer:
         async with aclosing(self._tokens) as tokens:
             async for token in tokens:
                 self._output_tokens += 1
-                unsent += decoder.step(self._tokenizer.backend_tokenizer, token) or ""
+                unsent += decoder.step(self._tokenizer, token) or ""
                 stops = [unsent.index(stop) for stop in self._request.stop if stop in unsent]
-                if stops or token == self._tokenizer.eos_token_id:
+                if stops or token == self._end_token:
                     unsent, self._finish_reason = unsent[: min(stops, default=None)], "stop"
                     break
                 safe = max(0, len(unsent) - held)
@@ -66,7 +66,11 @@ class Answer:
 
     def _step_logprobs(self, step: list[tuple[int, float]]) -> dict[str, Any]:
         chosen, *likeliest = (
-            {"token": self._tokenizer.decode([token]), "logprob": logprob, "bytes": None}
+            {
+                "token": self._tokenizer.decode([token], skip_special_tokens=False),
+                "logprob": logprob,
+                "bytes": None,
+            }
             for token, logprob in step
         )
         return chosen | {"top_logprobs": likeliest}

@@ -35,7 +35,7 @@ class Batcher:
                 if isinstance(token, Exception):
                     raise token
                 yield token
-                if token == self.model.tokenizer.eos_token_id:
+                if token == self.model.end_token:
                     return
         finally:
             del self._listeners[generation]
@@ -52,7 +52,7 @@ class Batcher:
             for generation in advanced:
                 token = generation.tokens[-1]
                 full = len(generation.tokens) == self._lengths.get(generation)
-                self._deliver(generation, token, last=full or token == self.model.tokenizer.eos_token_id)
+                self._deliver(generation, token, last=full or token == self.model.end_token)
 
     def _next_batch(self) -> list[Generation]:
         batch: list[Generation] = []

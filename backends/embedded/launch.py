@@ -1,4 +1,4 @@
-"""Keep the embedded models running. They run in a child process, so the caller never loads torch."""
+"""Keep the embedded models running. They run in a child process, so they cannot stall the gateway."""
 
 import json
 import logging

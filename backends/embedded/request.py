@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-import torch
+import numpy as np
 from pydantic import BaseModel, Field, PositiveInt, field_validator, model_validator
 
 from proberoute.backends.embedded.model import Generation
@@ -64,7 +64,7 @@ class ChatRequest(BaseModel):
         return self
 
     def generation(self, prompt: list[int]) -> Generation:
-        random = None if self.seed is None else torch.Generator().manual_seed(self.seed % 2**63)
+        random = np.random.default_rng(None if self.seed is None else self.seed % 2**63)
         top_p = 1 if self.top_p is None else self.top_p
         top_logprobs = (self.top_logprobs or 0) if self.logprobs else None
         return Generation(prompt, self.temperature or 0, top_p, random, top_logprobs)

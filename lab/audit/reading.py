@@ -2,15 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from proberoute.lab.features import cached_states
 from proberoute.probes.encoder import POOLINGS, Encoder
-from proberoute.probes.errors import EncoderError
 from proberoute.probes.prediction import Floats
 from proberoute.probes.spec import EncoderSpec
 from proberoute.probes.tokens import BudgetTokenizer
@@ -53,30 +51,12 @@ class _AnswerEncoder(Encoder):
 class _Likelihood(_AnswerEncoder):
     """Runs all of the encoder's model. For its own answers, this is the likelihood that it gave them."""
 
-    @cached_property
-    def _model(self) -> Any:
-        import torch
-        from transformers import AutoModelForCausalLM
-        from transformers.utils import logging
-
-        logging.disable_progress_bar()
-        try:
-            model: Any = AutoModelForCausalLM.from_pretrained(
-                self.checkpoint.folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
-            )
-        except Exception as error:  # each library has its own errors for a damaged or unfit model
-            raise EncoderError(f"cannot load {self.spec.model} for likelihoods: {error}") from error
-        return model.to("cuda" if torch.cuda.is_available() else "cpu")
-
     def encode(self, prompts: Sequence[list[int]]) -> Floats:
         means = np.array([self._mean_log_likelihood(tokens) for tokens in prompts], np.float16)
         return np.tile(means[:, None, None, None], (1, 1, len(POOLINGS), 1))
 
     def _mean_log_likelihood(self, tokens: list[int]) -> float:
-        import torch
-
         assert isinstance(tokens, _Exchange)
-        ids = torch.tensor([[*self.spec.opening, *tokens]], device=self._model.device)
-        with torch.inference_mode():
-            logits = self._model(ids, logits_to_keep=tokens.answer + 1, use_cache=False).logits[0, :-1]
-        return -float(torch.nn.functional.cross_entropy(logits, ids[0, -tokens.answer :]))
+        ids = [*self.spec.opening, *tokens]
+        logprobs = log_softmax(self.decoder.last_logits(ids[:-1], tokens.answer), axis=1)
+        return float(logprobs[range(tokens.answer), ids[-tokens.answer :]].mean())

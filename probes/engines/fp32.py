@@ -7,20 +7,13 @@ from threading import Lock
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 from transformers.utils import logging
 
 from proberoute.probes.checkpoint import Checkpoint
-from proberoute.probes.engines import llama_graph
+from proberoute.probes.engines.llama_weights import as_in_int8
 from proberoute.probes.prediction import Floats
 from proberoute.probes.spec import EncoderSpec
-
-
-def as_in_int8(name: str, weight: torch.Tensor) -> torch.Tensor:
-    """Rounding shifts all states one way. To a probe of very alike prompts, unshifted ones look foreign."""
-    if not name.endswith("_proj.weight"):
-        return weight
-    return torch.from_numpy(llama_graph.rounded(weight.float().numpy())).to(weight.dtype)
 
 
 class _Done(Exception):
@@ -52,7 +45,7 @@ class Fp32Engine:
         self.exact_weights = not like_int8
         if like_int8:
             for name, weight in model.named_parameters():
-                weight.data = as_in_int8(name, weight.data)
+                weight.data = torch.from_numpy(as_in_int8(name, weight.data.numpy()))
         self._model = model.get_decoder().to(device)
         self._device, self._lock = device, Lock()
         self._states: list[torch.Tensor] = []
@@ -84,3 +77,20 @@ class Fp32Engine:
         self._states.append(output[0] if isinstance(output, tuple) else output)
         if len(self._states) == self._wanted:
             raise _Done
+
+
+class Fp32Decoder:
+    """The whole model, with its head."""
+
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        logging.disable_progress_bar()
+        self._model = AutoModelForCausalLM.from_pretrained(
+            checkpoint.folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+        ).to(device)
+
+    def last_logits(self, ids: list[int], last: int) -> Floats:
+        with torch.inference_mode():
+            tokens = torch.tensor([ids], device=self._model.device)
+            return np.asarray(
+                self._model(tokens, logits_to_keep=last, use_cache=False).logits[0, -last:].cpu()
+            )

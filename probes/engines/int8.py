@@ -1,16 +1,16 @@
-"""The fast engine for CPUs: Llama-style models in int8, on ONNX Runtime."""
+"""The fast engine for CPUs: the first blocks of a Llama-style model in int8, on ONNX Runtime."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
-import onnxruntime
-from safetensors import safe_open
+from onnx import TensorProto
+from onnxruntime import InferenceSession
 
 from proberoute.probes.checkpoint import Checkpoint
-from proberoute.probes.engines import llama_graph
+from proberoute.probes.engines.llama_graph import Graph, usable_cores
+from proberoute.probes.engines.llama_weights import Weights
 from proberoute.probes.prediction import Floats
 from proberoute.probes.spec import EncoderSpec
 
@@ -21,23 +21,20 @@ class Int8Engine:
     exact_weights = False
 
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
-        files = [safe_open(path, framework="numpy") for path in checkpoint.weight_files]
-        homes = {f"model.{key.removeprefix('model.')}": (file, key) for file in files for key in file.keys()}  # noqa: SIM118
-
-        def weight(name: str) -> Floats | None:
-            if name not in homes:
-                return None
-            file, key = homes[name]
-            return np.asarray(file.get_tensor(key), np.float32)
-
-        graph = llama_graph.build(checkpoint.config, weight, spec.layers, spec.max_tokens)
-        file, key = homes["model.embed_tokens.weight"]
-        self._embeddings = file.get_tensor(key)
-
-        threads = _threads()
-        self._on_all_cores = _session(graph, min(threads, _MAX_THREADS_A_PROMPT))
-        self._on_one_core = _session(graph, 1) if threads > 1 else self._on_all_cores
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="encoder")
+        weights, cores = Weights(checkpoint), usable_cores()
+        self._layers = spec.layers
+        self._embeddings = weights.stored("model.embed_tokens.weight")
+        self._on_all_cores: list[InferenceSession] = []  # a session for each block
+        self._on_one_core: list[InferenceSession] = []
+        for block in range(spec.depth):
+            graph = Graph(weights)
+            attended = graph.attention(graph.before_attention("x", block), spec.max_tokens)
+            session = partial(
+                graph.session, {"x": TensorProto.FLOAT}, [graph.after_attention("x", attended, block)]
+            )
+            self._on_all_cores.append(session(min(cores, _MAX_THREADS_A_PROMPT)))
+            self._on_one_core.append(session(1) if cores > 1 else self._on_all_cores[-1])
+        self._pool = ThreadPoolExecutor(cores, thread_name_prefix="encoder")
 
     def run(self, batch: Sequence[list[int]]) -> list[Floats]:
         if len(batch) == 1:
@@ -45,22 +42,8 @@ class Int8Engine:
         # One prompt already fills a core's multipliers, so a batch is spread over cores, not padded.
         return list(self._pool.map(partial(self._run_one, self._on_one_core), batch))
 
-    def _run_one(self, session: onnxruntime.InferenceSession, ids: list[int]) -> Floats:
-        embeddings = self._embeddings[ids].astype(np.float32)[None]
-        return np.concatenate(session.run(None, {"embeddings": embeddings}))
-
-
-def _session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.enable_mem_pattern = False  # it would keep a memory plan for every prompt length
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads sleep
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-
-
-def _threads() -> int:
-    """What OMP_NUM_THREADS asks for, as torch would take it, or else the cores we may run on."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    def _run_one(self, blocks: list[InferenceSession], ids: list[int]) -> Floats:
+        states = [self._embeddings[ids].astype(np.float32)]
+        for block in blocks:
+            states += block.run(None, {"x": states[-1]})
+        return np.stack([states[layer] for layer in self._layers])

@@ -1,152 +1,158 @@
-"""The first blocks of a Llama-style model as an int8 ONNX graph, built straight from its weights.
+"""Pieces of a Llama-style model as int8 ONNX graphs, built straight from its weights.
 
-Building takes under a second and needs no torch, which is what keeps the gateway small and quick to start.
+Building a block takes a few hundredths of a second and needs no torch, which keeps the install small.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnxruntime
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from proberoute.probes.prediction import Floats
+from proberoute.probes.engines.llama_weights import (
+    HADAMARD,
+    TURNED_TOGETHER,
+    Weights,
+    head_size,
+    key_heads,
+    rotary_speeds,
+    to_int8,
+)
 
-_BLOCK = 32
-# A few channels are far larger than the rest and would use up the 8 bits. Turning inputs and weights
-# by the same orthogonal matrix leaves their product unchanged, and spreads those channels out.
-_HADAMARD = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / _BLOCK**0.5).astype(np.float32)
-_WEIGHT_LIMIT = 64  # beyond this, the 16-bit sums of AVX2 saturate and results differ between CPUs
-_MAX_WEIGHTS = 1_800_000_000  # an ONNX graph is one protobuf message, of at most 2 GB
-
-
-def can_build(config: Mapping[str, Any], depth: int) -> bool:
-    if config.get("model_type") not in ("llama", "qwen2") or config.get("hidden_act") != "silu":
-        return False
-    width, inner = config["hidden_size"], config["intermediate_size"]
-    return (
-        _rope(config).get("rope_type", "default") == "default"
-        and not any(config.get(key) for key in ("rope_scaling", "quantization_config", "use_sliding_window"))
-        and all(size % _BLOCK == 0 for size in (width, inner, _head_size(config)))
-        and depth * width * (4 * width + 3 * inner) < _MAX_WEIGHTS
-    )
+Quantised = tuple[str, str]  # 8-bit values, and each token's scale
+_ZERO = np.array(128, np.uint8)
 
 
-def build(
-    config: Mapping[str, Any], weight: Callable[[str], Floats | None], layers: Sequence[int], max_tokens: int
-) -> bytes:
-    """A graph from one prompt's embeddings (1, tokens, width) to its states after each of `layers`."""
-    graph = _Graph(config, weight, max_tokens)
-    states = ["embeddings"]
-    for index in range(max(layers)):
-        states.append(graph.block(states[-1], f"model.layers.{index}"))
-    shape: list[int | str] = [1, "tokens", config["hidden_size"]]
-    embeddings, *outputs = (
-        helper.make_tensor_value_info(states[layer], TensorProto.FLOAT, shape) for layer in (0, *layers)
-    )
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "encoder", [embeddings], outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)],
-        ir_version=10,
-    )
-    return bytes(model.SerializeToString())
+class Graph:
+    """Each method adds nodes and returns the name of their result, which is (tokens, channels)."""
 
+    def __init__(self, weights: Weights) -> None:
+        self._weights, self._config = weights, weights.config
+        self._nodes: list[NodeProto] = []
+        self._constants: list[TensorProto] = []
 
-def rounded(weights: Floats) -> Floats:
-    """What a linear layer's weights amount to in this graph."""
-    weights8, scale = _to_int8(weights)
-    return _turned((weights8 * scale).T)  # the turn is its own inverse
+    def before_attention(self, x: str, block: int) -> str:
+        """Queries, keys and values, side by side."""
+        name = f"model.layers.{block}"
+        normed = self._quantise(self._norm(x, f"{name}.input_layernorm"), self._config["hidden_size"])
+        return self._linear(normed, *(f"{name}.self_attn.{part}_proj" for part in "qkv"))
 
+    def attention(self, qkv: str, max_tokens: int) -> str:
+        """Over one whole text."""
+        tokens = self._op("Cast", self._op("Shape", qkv, end=1), to=TensorProto.INT32)
+        last, total = self._op("Sub", tokens, np.ones(1, np.int32)), self._op("Squeeze", tokens)
+        first_axis = np.array([0])
+        attended, *_ = self.cached_attention(
+            self._op("Unsqueeze", qkv, first_axis), "", "", last, total, max_tokens
+        )
+        return self._op("Squeeze", attended, first_axis)
 
-def _to_int8(weights: Floats) -> tuple[NDArray[np.int8], Floats]:
-    """Turned weights as (inputs, outputs), and each output's scale."""
-    turned = _turned(weights).T
-    scale = np.maximum(np.abs(turned).max(axis=0) / _WEIGHT_LIMIT, 1e-12)
-    return np.rint(turned / scale).astype(np.int8), scale
-
-
-def _turned(weights: Floats) -> Floats:
-    turned: Floats = (weights.reshape(-1, _BLOCK) @ _HADAMARD).reshape(weights.shape)
-    return turned
-
-
-def _rope(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    return config.get("rope_parameters") or {"rope_theta": config.get("rope_theta", 10_000)}
-
-
-def _head_size(config: Mapping[str, Any]) -> int:
-    return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
-
-
-class _Graph:
-    def __init__(
-        self, config: Mapping[str, Any], weight: Callable[[str], Floats | None], max_tokens: int
-    ) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self._config, self._weight = config, weight
-        head_size = _head_size(config)
-        speeds = _rope(config)["rope_theta"] ** (-np.arange(0, head_size, 2) / head_size)
-        angles = np.outer(np.arange(max_tokens), speeds)
-        self._rotary = [self.constant(wave(angles).astype(np.float32)) for wave in (np.cos, np.sin)]
-        tokens = self.op("Cast", self.op("Shape", "embeddings", start=1, end=2), to=TensorProto.INT32)
-        self._lengths = [self.op("Sub", tokens, np.ones(1, np.int32)), self.op("Squeeze", tokens)]
-
-    def block(self, x: str, name: str) -> str:
-        normed = self.norm(x, f"{name}.input_layernorm")
-        attended = self.op(
+    def cached_attention(
+        self, qkv: str, keys: str, values: str, last: str, total: str, max_tokens: int
+    ) -> list[str]:
+        """Over the newest of `total` tokens, as a batch of one. Gives the result, and all keys and values."""
+        angles = np.outer(np.arange(max_tokens), rotary_speeds(self._config))
+        self._op(
             "GroupQueryAttention",
-            self.linear(self.quantise(normed), *(f"{name}.self_attn.{part}_proj" for part in "qkv")),
-            *[""] * 4,  # keys and values come packed with the queries, and there is no past
-            *self._lengths,
-            *self._rotary,
+            *(qkv, "", ""),  # the new keys and values come packed with the queries
+            *(keys, values, last, total),
+            *(wave(angles).astype(np.float32) for wave in (np.cos, np.sin)),
             outputs=3,
             domain="com.microsoft",
             num_heads=self._config["num_attention_heads"],
-            kv_num_heads=self._config.get("num_key_value_heads") or self._config["num_attention_heads"],
+            kv_num_heads=key_heads(self._config),
             do_rotary=1,
         )
-        x = self.op("Add", x, self.linear(self.quantise(attended), f"{name}.self_attn.o_proj"))
-        normed8 = self.quantise(self.norm(x, f"{name}.post_attention_layernorm"))
-        gate, up = (self.linear(normed8, f"{name}.mlp.{part}_proj") for part in ("gate", "up"))
-        inner = self.op("Mul", self.op("Mul", gate, self.op("Sigmoid", gate)), up)
-        return self.op("Add", x, self.linear(self.quantise(inner), f"{name}.mlp.down_proj"))
+        return list(self._nodes[-1].output)
 
-    def norm(self, x: str, name: str) -> str:
-        scale = self.required(f"{name}.weight")
-        return self.op("SimplifiedLayerNormalization", x, scale, epsilon=self._config["rms_norm_eps"])
+    def after_attention(self, x: str, attended: str, block: int) -> str:
+        """The block's output."""
+        name, config = f"model.layers.{block}", self._config
+        attended8 = self._quantise(attended, config["num_attention_heads"] * head_size(config))
+        x = self._op("Add", x, self._linear(attended8, f"{name}.self_attn.o_proj"))
+        normed = self._quantise(self._norm(x, f"{name}.post_attention_layernorm"), config["hidden_size"])
+        gate, up = (self._linear(normed, f"{name}.mlp.{part}_proj") for part in ("gate", "up"))
+        inner = self._op("Mul", self._op("Mul", gate, self._op("Sigmoid", gate)), up)
+        inner8 = self._quantise(inner, config["intermediate_size"])
+        return self._op("Add", x, self._linear(inner8, f"{name}.mlp.down_proj"))
 
-    def quantise(self, x: str) -> tuple[str, str]:
-        """8-bit values and a scale for each token, so that no token depends on another's size."""
-        blocks = self.op("Reshape", x, np.array([-1, _BLOCK]))
-        turned = self.op("Reshape", self.op("MatMul", blocks, _HADAMARD), self.op("Shape", x))
-        peak = self.op("ReduceMax", self.op("Abs", turned), np.array([-1]))
-        scale = self.op("Max", self.op("Div", peak, np.array(127, np.float32)), np.array(1e-12, np.float32))
-        unit = self.op("Div", turned, scale)
-        return self.op("QuantizeLinear", unit, np.array(1, np.float32), np.array(128, np.uint8)), scale
+    def logits(self, x: str) -> str:
+        head = "model.embed_tokens" if self._config.get("tie_word_embeddings") else "model.lm_head"
+        return self._linear(self._quantise(self._norm(x, "model.norm"), self._config["hidden_size"]), head)
 
-    def linear(self, quantised: tuple[str, str], *names: str) -> str:
+    def session(
+        self, inputs: Mapping[str, int], outputs: list[str], threads: int
+    ) -> onnxruntime.InferenceSession:
+        """Ready to run. `inputs` gives each one's element type."""
+        graph = helper.make_graph(
+            self._nodes,
+            "llama",
+            [helper.make_tensor_value_info(name, kind, None) for name, kind in inputs.items()],
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
+            self._constants,
+        )
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.enable_mem_pattern = False  # it would keep a memory plan for every prompt length
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads sleep
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        session.disable_fallback()
+        session._model_bytes = None  # a second copy of the weights, kept only for that fallback
+        return session
+
+    def _norm(self, x: str, name: str) -> str:
+        scale = self._weights[f"{name}.weight"]
+        return self._op("SimplifiedLayerNormalization", x, scale, epsilon=self._config["rms_norm_eps"])
+
+    def _quantise(self, x: str, channels: int) -> Quantised:
+        """Each token has its own scale, so that none depends on another's size."""
+        turned = self._op("MatMul", self._op("Reshape", x, np.array([-1, TURNED_TOGETHER])), HADAMARD)
+        turned = self._op("Reshape", turned, np.array([-1, channels]))
+        peak = self._op("ReduceMax", self._op("Abs", turned), np.array([-1]))
+        scale = self._op("Max", self._op("Div", peak, np.array(127, np.float32)), np.array(1e-12, np.float32))
+        return self._op(
+            "QuantizeLinear", self._op("Div", turned, scale), np.array(1, np.float32), _ZERO
+        ), scale
+
+    def _linear(self, x: Quantised, *names: str) -> str:
         """The outputs of the named layers, side by side."""
-        values, token_scale = quantised
-        weights8, scale = _to_int8(np.concatenate([self.required(f"{name}.weight") for name in names]))
-        operands = (values, weights8, np.array(1, np.float32), scale, np.array(128, np.uint8))
-        y = self.op("Mul", self.op("MatMulIntegerToFloat", *operands, domain="com.microsoft"), token_scale)
-        biases = [bias for name in names if (bias := self._weight(f"{name}.bias")) is not None]
-        return self.op("Add", y, np.concatenate(biases)) if biases else y
+        values, token_scale = x
+        weights8, scale = to_int8(np.concatenate([self._weights[f"{name}.weight"] for name in names]))
+        operands = (values, weights8.T, np.array(1, np.float32), scale, _ZERO)
+        y = self._op("Mul", self._op("MatMulIntegerToFloat", *operands, domain="com.microsoft"), token_scale)
+        biases = [self._weights[f"{name}.bias"] for name in names if f"{name}.bias" in self._weights.names]
+        return self._op("Add", y, np.concatenate(biases)) if biases else y
 
-    def required(self, name: str) -> Floats:
-        if (weight := self._weight(name)) is None:
-            raise ValueError(f"its weights have no {name}")
-        return weight
-
-    def constant(self, value: NDArray[Any]) -> str:
-        self.constants.append(numpy_helper.from_array(value, f"constant{len(self.constants)}"))
-        return self.constants[-1].name
-
-    def op(self, kind: str, *inputs: str | NDArray[Any], outputs: int = 1, **attributes: Any) -> str:
+    def _op(self, kind: str, *inputs: str | NDArray[Any], outputs: int = 1, **attributes: Any) -> str:
         """Add a node, and return the name of its first output."""
-        operands = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        results = [f"{kind}{len(self.nodes)}.{index}" for index in range(outputs)]
-        self.nodes.append(helper.make_node(kind, operands, results, **attributes))
+        operands = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        results = [f"{kind}{len(self._nodes)}.{index}" for index in range(outputs)]
+        self._nodes.append(helper.make_node(kind, operands, results, **attributes))
         return results[0]
+
+    def _constant(self, value: NDArray[Any]) -> str:
+        self._constants.append(numpy_helper.from_array(value, f"constant{len(self._constants)}"))
+        return self._constants[-1].name
+
+
+def usable_cores() -> int:
+    """What OMP_NUM_THREADS asks for, as torch would take it, or else the cores we may run on."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+# One pool of working memory for all sessions. Otherwise each block would keep its own.
+onnxruntime.create_and_register_allocator(
+    onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    ),
+    onnxruntime.OrtArenaCfg({"arena_extend_strategy": 1}),  # grow by what is asked, not by doubling
+)

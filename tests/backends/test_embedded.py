@@ -9,15 +9,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import numpy as np
 import openai
 import psutil
 import pytest
-import torch
-from transformers import AutoModelForCausalLM
 
 from proberoute.backends.embedded import CHEAP_MODEL, REVISIONS, batcher, launch, model
 from proberoute.probes.checkpoint import download
+from proberoute.probes.engines import int8_decoder
 from proberoute.probes.errors import ProberouteError
+from tests.probes.tiny import CONVERSATIONS, from_transformers
 
 FRANCE = [{"role": "user", "content": "What is the capital of France?"}]
 STORY = [{"role": "user", "content": "Write a very long story."}]
@@ -117,8 +118,10 @@ def test_generation_stops_when_the_client_leaves(client, stream):
 
 def test_packed_generation_matches_transformers_whatever_shares_the_batch(chat_model, monkeypatch):
     monkeypatch.setattr(model, "PROMPT_TOKENS_A_STEP", 16)
-    conversations = [FRANCE, STORY, [{"role": "system", "content": "You are a pirate. " * 5}, *FRANCE]]
-    prompts, lengths, sizes = [chat_model.render(one) for one in conversations], [3, 6, 5], []
+    monkeypatch.setattr(int8_decoder, "_SPARE_TOKENS", 2)
+    recorded, sizes = from_transformers("answers"), []
+    generations = [model.Generation(chat_model.render(one), top_logprobs=0) for one in CONVERSATIONS]
+    assert [one.tokens for one in generations] == [one["prompt"] for one in recorded]
     step = chat_model.step
     monkeypatch.setattr(chat_model, "step", lambda batch: sizes.append(len(batch)) or step(batch))
 
@@ -126,19 +129,20 @@ def test_packed_generation_matches_transformers_whatever_shares_the_batch(chat_m
         with ThreadPoolExecutor(1) as thread:
             shared = batcher.Batcher(chat_model, thread)
 
-            async def answer(prompt, length):
-                return [token async for token in shared.tokens(model.Generation(list(prompt)), length)]
+            async def answer(generation, expected):
+                return [token async for token in shared.tokens(generation, len(expected["answer"]))]
 
-            return await asyncio.gather(*map(answer, prompts, lengths))
+            return await asyncio.gather(*map(answer, generations, recorded))
 
-    answers = asyncio.run(generate_together())
+    assert asyncio.run(generate_together()) == [one["answer"] for one in recorded]
     assert (sizes[0], sizes[-1] < 3) == (3, True)
-    folder = download(CHEAP_MODEL, REVISIONS[CHEAP_MODEL])
-    plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    for prompt, answer in zip(prompts, answers, strict=True):
-        with torch.no_grad():
-            greedy = plain(torch.tensor([prompt + answer])).logits[0].argmax(-1)
-        assert answer == greedy[len(prompt) - 1 : -1].tolist()
+    for generation, expected in zip(generations, recorded, strict=True):
+        assert [step[0][1] for step in generation.logprobs] == pytest.approx(expected["logprobs"], abs=0.4)
+
+    alone = model.Generation(list(generations[-1].prompt), top_logprobs=0)
+    while len(alone.tokens) < len(generations[-1].tokens):
+        step([alone])
+    assert alone.logprobs == generations[-1].logprobs
 
 
 def test_the_models_are_started_again_at_the_same_address_when_their_process_dies(client):
@@ -181,15 +185,15 @@ def test_a_damaged_download_is_one_clear_error(tmp_path):
 def test_samples_of_one_prompt_read_it_once_and_answer_as_if_alone(chat_model):
     prompt = chat_model.render(FRANCE)
     first, second = (model.Generation(list(prompt)) for _ in range(2))
-    assert chat_model.step([first, second]) == [first]
-    chat_model.step([first, second])
-    chat_model.step([second])
+    assert (chat_model.step([first, second]), second.cache.tokens) == ([], 0)
+    for _ in range(2):
+        assert chat_model.step([first, second]) == [first, second]
     assert first.tokens == second.tokens
     assert chat_model.tokenizer.decode(second.tokens[len(prompt) :]) == "The capital"
 
 
 @pytest.mark.parametrize(("top_p", "shares"), [(1, [0.2, 0, 0.5, 0.3]), (0.6, [0, 0, 0.625, 0.375])])
 def test_tokens_are_drawn_by_their_chances(top_p, shares):
-    generation = model.Generation([], 1, top_p, torch.Generator().manual_seed(0))
-    drawn = [model._pick_token(torch.tensor([0.2, 0, 0.5, 0.3]).log(), generation) for _ in range(2000)]
+    generation = model.Generation([], 1, top_p, np.random.default_rng(0))
+    drawn = [model._pick_token(np.log([0.2, 1e-99, 0.5, 0.3]), generation) for _ in range(2000)]
     assert [drawn.count(token) / 2000 for token in range(4)] == pytest.approx(shares, abs=0.03)

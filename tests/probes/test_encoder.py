@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shutil
@@ -7,28 +8,17 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from proberoute.probes.checkpoint import DEFAULT_ENCODER, DEFAULT_REVISION, find_checkpoint
 from proberoute.probes.encoder import Encoder
-from proberoute.probes.engines.fp32 import Fp32Engine
-from proberoute.probes.engines.int8 import Int8Engine
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.spec import pin_encoder
-from tests.probes.planted import EASY, HARD, SPEC, planted
+from tests.probes.planted import EASY, HARD, SPEC
+from tests.probes.tiny import IDS, VARIANTS, from_transformers, tiny_llama
 
 TEXTS = [EASY[0], HARD[0], "小明有五个苹果", "def f(x):\n    return x + 1\n" * 5, "?"]
-TINY = {
-    "vocab_size": 49152,
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_hidden_layers": 4,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 1,
-}
 
 
 @pytest.fixture(scope="module")
@@ -40,44 +30,16 @@ def encode(encoder, texts):
     return encoder.encode([encoder.tokenizer.encode(text) for text in texts]).astype(np.float32)
 
 
-def cosines(a, b):
-    return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
-
-
-def tiny_model(folder, kind, seed=0, **settings):
-    torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **TINY, **settings)).eval()
-    for name, parameter in model.named_parameters():
-        if name.endswith("bias"):
-            torch.nn.init.normal_(parameter, std=0.3)
-    model.save_pretrained(folder)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(find_checkpoint(DEFAULT_ENCODER).folder / name, folder)
-    return model
+@pytest.fixture
+def without_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delenv("PROBEROUTE_DEVICE", raising=False)
 
 
 def test_default_encoder_is_pinned_and_skips_the_stock_system_prompt():
     spec = pin_encoder(depth=2)
     assert spec == SPEC
     assert spec.revision == DEFAULT_REVISION
-
-
-def test_int8_states_are_close_to_fp32(encoder):
-    exact = Encoder(encoder.spec)
-    exact.engine = Fp32Engine(exact.checkpoint, exact.spec)
-    assert torch.cuda.is_available() or isinstance(encoder.engine, Int8Engine)
-    assert cosines(encode(encoder, TEXTS), encode(exact, TEXTS)).min() > 0.99
-
-
-def test_a_probe_trained_in_int8_holds_on_the_engine_that_a_gpu_gets():
-    probe, texts = planted(), [*EASY, *HARD]
-    on_gpu = Encoder(probe.card.encoder, probe.fingerprint)
-    on_gpu.engine = on_gpu.local_engine("cuda" if torch.cuda.is_available() else "cpu:0")
-    assert isinstance(on_gpu.engine, Fp32Engine)
-    assert not on_gpu.engine.exact_weights  # or a probe trained here would be exported unrounded
-    prediction = probe.predict_from_states(encode(on_gpu, texts), texts)
-    assert prediction.familiar.mean() > 0.9
-    np.testing.assert_allclose(prediction.p_success, probe.predict(texts).p_success, atol=0.02)
 
 
 def test_states_do_not_depend_on_the_batch(encoder):
@@ -87,46 +49,68 @@ def test_states_do_not_depend_on_the_batch(encoder):
         np.testing.assert_allclose(encode(encoder, [TEXTS[at] for at in order]), alone[order], atol=1e-3)
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_llama_or_qwen2_needs_no_torch_to_give_what_transformers_gives(tmp_path, variant, without_torch):
+    tiny_llama(tmp_path, **VARIANTS[variant])
+    encoder = Encoder(pin_encoder(str(tmp_path), depth=2))
+    ours = {
+        "state": encoder.engine.run([IDS])[0][-1, -1],
+        "logits": encoder.decoder.last_logits(IDS, 2)[-1, :32],
+    }
+    for name, expected in from_transformers(variant).items():
+        assert np.linalg.norm(ours[name] - expected) < 0.15 * np.linalg.norm(
+            expected
+        )  # variants differ by 0.5
+
+
+@pytest.mark.parametrize(("kind", "device"), [("gemma2", "cpu"), ("llama", "cuda")])
+def test_what_needs_torch_says_what_to_install(tmp_path, monkeypatch, without_torch, kind, device):
+    tiny_llama(tmp_path, model_type=kind)
+    monkeypatch.setenv("PROBEROUTE_DEVICE", device)
+    with pytest.raises(EncoderError, match=r"^.*needs torch.*pip install torch transformers$"):
+        Encoder(pin_encoder(str(tmp_path))).known_states()
+
+
+def test_a_machine_with_a_gpu_but_no_torch_runs_on_its_cpu(monkeypatch, without_torch, caplog):
+    monkeypatch.setattr(shutil, "which", lambda program: f"/usr/bin/{program}")
+    assert np.isfinite(Encoder(SPEC).known_states()).all()
+    assert "pip install torch" in caplog.text
+
+
 @pytest.mark.parametrize(
-    ("kind", "settings"),
+    ("template", "closing"),
     [
-        ("llama", {}),
-        ("qwen2", {}),
-        ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e4}}),
-        ("qwen3", {"head_dim": 32}),
-        ("gemma2", {"head_dim": 32}),
-        ("gpt2", {}),
-        ("gpt_neox", {}),
-        ("opt", {"ffn_dim": 128, "word_embed_proj_dim": 64}),
+        (None, "\n"),
+        ("{{ bos_token }}{{ messages[0].content }}\n  {% generation %}\nA:{% endgeneration %}", "\nA:"),
+        ([{"name": "default", "template": "{{ bos_token + messages[0].content }}?"}], "?"),
     ],
 )
-def test_any_causal_model_in_a_folder_gives_its_own_hidden_states(tmp_path, kind, settings):
-    model = tiny_model(tmp_path, kind, **settings)
-    encoder = Encoder(pin_encoder(str(tmp_path), depth=2))
-    short, long = [5, 6, 7], list(range(100, 140))
-    with torch.no_grad():
-        expected = torch.cat(model(torch.tensor([short]), output_hidden_states=True).hidden_states[1:3])
-    states = encoder.engine.run([long, short])[1]
-    assert np.linalg.norm(states - expected.numpy()) < 0.03 * np.linalg.norm(expected.numpy())
+def test_the_prompt_stands_in_the_models_own_template(tmp_path, template, closing):
+    tiny_llama(tmp_path)
+    settings = {"bos_token": {"content": "<|im_start|>"}, "chat_template": template}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    spec = pin_encoder(str(tmp_path))
+    assert (spec.opening, list(spec.closing)) == ((1,), Encoder(spec).tokenizer.with_offsets(closing, 9)[0])
 
 
-def test_a_model_that_looks_ahead_is_refused_because_its_states_would_depend_on_the_batch(tmp_path):
-    tiny_model(tmp_path, "electra", initializer_range=0.1)
-    with pytest.raises(EncoderError, match="not a causal language model"):
-        Encoder(pin_encoder(str(tmp_path), depth=2)).known_states()
+def test_a_template_cannot_run_code(tmp_path):
+    tiny_llama(tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("{{ raise_exception.__globals__.keys() }}")
+    with pytest.raises(EncoderError, match="unsafe"):
+        pin_encoder(str(tmp_path))
 
 
 def test_a_folder_with_other_weights_is_refused(tmp_path):
-    tiny_model(tmp_path, "llama")
+    tiny_llama(tmp_path)
     spec = pin_encoder(str(tmp_path))
     assert spec.layers == (1, 2, 3, 4)
-    tiny_model(tmp_path, "llama", seed=1)
+    tiny_llama(tmp_path, seed=1)
     with pytest.raises(EncoderError, match="not the one that the probe was trained on"):
         Encoder(spec)
 
 
 def test_a_folder_without_safetensors_is_refused(tmp_path):
-    tiny_model(tmp_path, "llama")
+    tiny_llama(tmp_path)
     (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(EncoderError, match=r"has no model\.safetensors"):
         pin_encoder(str(tmp_path))

@@ -3,8 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from transformers import AutoModel
 from typer.testing import CliRunner
 
 from proberoute.cli.app import app
@@ -17,8 +15,9 @@ from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.folder import load_probe
 from proberoute.probes.shipped import STARTER_PROBE
+from proberoute.probes.spec import pin_encoder
 from tests.probes.planted import EASY, HARD, SPEC, TRAINING_EASY, TRAINING_HARD, examples_of
-from tests.probes.test_encoder import cosines, tiny_model
+from tests.probes.tiny import cosines, needs_torch, tiny_llama, tiny_model
 from tests.server.mock_backend import MockBackend
 from tests.vllm.recordings import pooling_files, states
 
@@ -27,16 +26,17 @@ class ExportServer(MockBackend):
     """Serves an export as vLLM does, on transformers."""
 
     def __init__(self, folder):
+        from transformers import AutoModel
+
         super().__init__("encoder")
-        self._model, loading = AutoModel.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
-        )
+        self._model, loading = AutoModel.from_pretrained(folder, dtype="float32", output_loading_info=True)
         assert not any(loading.values())
 
-    @torch.no_grad()
     def outputs(self, batch):
+        import torch
+
         return np.concatenate(
-            [self._model(torch.tensor([ids])).last_hidden_state[0].numpy() for ids in batch]
+            [self._model(torch.tensor([ids])).last_hidden_state[0].detach().numpy() for ids in batch]
         )
 
     def _usual(self, seen):
@@ -44,6 +44,8 @@ class ExportServer(MockBackend):
 
 
 def tiny_spec(folder, kind, layers, **settings):
+    import torch
+
     model = tiny_model(folder, kind, initializer_range=0.2, pad_token_id=0, **settings)
     for name, parameter in model.named_parameters():
         if "norm" in name:
@@ -53,6 +55,16 @@ def tiny_spec(folder, kind, layers, **settings):
     return model, SPEC.model_copy(update=pinned)
 
 
+def test_an_export_of_the_default_encoder_carries_both_layers(tmp_path):
+    spec = SPEC.model_copy(update={"layers": (1, 2)})
+    export_encoder(spec, tmp_path)
+    exported = Encoder(pin_encoder(str(tmp_path)).deepest_only())
+    ids = [*spec.opening, *exported.tokenizer.encode(HARD[0])]
+    lanes = np.stack(np.split(exported.token_states([ids])[0][0], 2, axis=1))
+    assert cosines(lanes, Encoder(spec).token_states([ids])[0]).min() > 0.99
+
+
+@needs_torch
 @pytest.mark.parametrize(
     ("kind", "layers", "settings"),
     [
@@ -68,6 +80,8 @@ def tiny_spec(folder, kind, layers, **settings):
     ],
 )
 def test_an_exports_output_is_the_models_own_hidden_states(tmp_path, kind, layers, settings):
+    import torch
+
     model, spec = tiny_spec(tmp_path / "model", kind, layers, **settings)
     export_encoder(spec, tmp_path / "out", exact_weights=True)
     ids = list(range(100, 120))
@@ -78,6 +92,7 @@ def test_an_exports_output_is_the_models_own_hidden_states(tmp_path, kind, layer
     assert cosines(exported, expected).min() > 0.9999
 
 
+@needs_torch
 def test_todays_export_gives_what_vllm_gave_and_keeps_prompts_familiar(probe_folder, served, tmp_path):
     printed = (
         CliRunner()
@@ -97,6 +112,7 @@ def test_todays_export_gives_what_vllm_gave_and_keeps_prompts_familiar(probe_fol
     )
 
 
+@needs_torch
 def test_the_starter_is_the_default_and_replaces_an_earlier_export(served, tmp_path):
     for options in (["--depth", "1"], []):
         assert CliRunner().invoke(app, ["export", "encoder", *options, "--out", str(tmp_path)]).exit_code == 0
@@ -108,6 +124,7 @@ def test_the_starter_is_the_default_and_replaces_an_earlier_export(served, tmp_p
     )
 
 
+@needs_torch
 def test_training_on_a_server_reads_its_layer_and_refuses_another(served, tmp_path):
     _, spec = tiny_spec(tmp_path / "model", "qwen3", (1, 2), head_dim=32)
     export_encoder(spec.deepest_only(), tmp_path / "out")
@@ -132,13 +149,15 @@ def test_training_on_a_server_reads_its_layer_and_refuses_another(served, tmp_pa
     ("kind", "layers", "message"), [("gpt_neox", (2,), "cannot be exported"), ("phi3", (1, 2), "train again")]
 )
 def test_what_vllm_cannot_give_is_refused_with_a_way_out(tmp_path, kind, layers, message):
+    tiny_llama(tmp_path, model_type=kind)
     with pytest.raises(EncoderError, match=message):
-        export_encoder(tiny_spec(tmp_path / "model", kind, layers)[1], tmp_path / "out")
+        export_encoder(pin_encoder(str(tmp_path)).model_copy(update={"layers": layers}), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
 def test_a_model_is_never_overwritten(tmp_path):
-    _, spec = tiny_spec(tmp_path, "llama", (2,))
+    tiny_llama(tmp_path)
+    spec = pin_encoder(str(tmp_path), depth=2)
     with pytest.raises(EncoderError, match="not an export"):
         export_encoder(spec, tmp_path)
     with pytest.raises(EncoderError, match="cannot export"):
