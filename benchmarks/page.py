@@ -67,7 +67,7 @@ def measure(database: Database) -> None:
 
     def load(window: Window) -> None:
         with database.transaction() as connection:
-            orjson.dumps(report_traffic(connection, window))
+            orjson.dumps(report_traffic(connection, window, {}))
             newest_records(connection, window.viewer or "", window.viewer is None, 20)
 
     def write_s() -> float:

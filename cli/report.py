@@ -20,10 +20,11 @@ def report(
     import orjson
 
     from proberoute.savings.figures import report_traffic
+    from proberoute.savings.quality import served_by
     from proberoute.savings.text import as_text
     from proberoute.store.reading import Window, find_store, reading
 
-    window = Window.parse(since, until, client)
+    window, routes = Window.parse(since, until, client), served_by(config) if config else {}
     with reading(find_store(config, store), window) as connection:
-        found = report_traffic(connection, window)
+        found = report_traffic(connection, window, routes)
     echo(orjson.dumps(found, option=orjson.OPT_INDENT_2) if json else as_text(found))

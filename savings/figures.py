@@ -3,15 +3,16 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import TypeVar
 
-import orjson
 from sqlalchemy import Connection
 
+from proberoute.router.routes import line_that_routes
 from proberoute.router.watching import Status
+from proberoute.savings.quality import Quality, Served, qualities
 from proberoute.savings.reasons import explain
 from proberoute.store.clock import DAY_S
 from proberoute.store.reading import Window, utc
@@ -136,12 +137,13 @@ class Report:
     shadow: Mode | None
     feedback: dict[str, Observed]  # by the backend that answered
     spot_checks: Status | None  # what the gateway acts on now, whatever the window
+    routes: dict[str, Quality]  # as they stand now, whatever the window
     step_s: int  # of the timelines
     passed_through: list[Unrouted]
     failing: dict[str, Failures]  # by backend
 
 
-def report_traffic(connection: Connection, window: Window) -> Report:
+def report_traffic(connection: Connection, window: Window, routes: Mapping[str, Served]) -> Report:
     now = time.time()
     first, last = time_range(connection, window) or (now, now)
     step_s = HOUR_S if last - first <= _HOURLY_UP_TO_S else DAY_S
@@ -160,6 +162,7 @@ def report_traffic(connection: Connection, window: Window) -> Report:
         shadow=mode(is_shadow=True),
         feedback={name: _observed(rows) for name, rows in sorted(by_backend.items()) if _add(rows, "scored")},
         spot_checks=latest_status(connection) if window.viewer is None else None,
+        routes=qualities(connection, routes, is_private=window.viewer is not None),
         step_s=step_s,
         passed_through=_unrouted(sums),
         failing={
@@ -216,15 +219,11 @@ def _causes(sums: list[Sums]) -> dict[str, Cause]:
 
 def _unrouted(sums: list[Sums]) -> list[Unrouted]:
     found = [
-        Unrouted(model, int(_add(rows, "requests")), _add(rows, "cost_usd"), _line_that_routes(model))
+        Unrouted(model, int(_add(rows, "requests")), _add(rows, "cost_usd"), line_that_routes(model))
         for model, rows in _grouped(sums, itemgetter("passed_model")).items()
         if model
     ]
     return sorted(found, key=lambda each: (-each.cost_usd, -each.requests))
-
-
-def _line_that_routes(model: str) -> str:
-    return f"routes: {{coding: {{models: [{orjson.dumps(model).decode()}]}}}}"
 
 
 def _line(sums: list[Sums], checks: list[Sums]) -> Line:

@@ -8,7 +8,7 @@ class Explanation(NamedTuple):
     remedy: str = ""
 
 
-_EXPLANATIONS = {
+EXPLANATIONS = {
     "routed": Explanation(
         "The policy's choice",
         "A looser `max_quality_loss`, or more labels, would send more to a cheaper model.",
@@ -45,4 +45,4 @@ _EXPLANATIONS = {
 
 
 def explain(reason: str) -> Explanation:
-    return _EXPLANATIONS.get(reason, Explanation(reason))
+    return EXPLANATIONS.get(reason, Explanation(reason))

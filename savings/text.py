@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from proberoute.router.config import AUTO
 from proberoute.router.watching import Status
 from proberoute.savings.figures import Line, Mode, Report
 from proberoute.savings.reasons import explain
+from proberoute.store.clock import DAY_S
 
 _MOST_LINES = 20
 
@@ -20,7 +22,9 @@ def as_text(report: Report) -> str:
         "What the reference would have cost, and in shadow mode what routing would have, are estimates.\n"
         "A predicted loss is the probe's forecast, in points of accuracy over all of a line's requests."
     )
-    return "\n\n".join([*parts, notes, *_feedback(report), _measured(report.spot_checks)])
+    return "\n\n".join(
+        [*parts, notes, *_attention(report), *_feedback(report), _measured(report.spot_checks)]
+    )
 
 
 def _mode(mode: Mode, is_shadow: bool) -> Iterator[str]:
@@ -33,9 +37,16 @@ def _mode(mode: Mode, is_shadow: bool) -> Iterator[str]:
         f"Routing {have}{change}{share} against the reference's {_dollars(total.reference_cost_usd)}.",
     ]
     if total.spot_checks:
-        lines.append(f"That is after {_dollars(total.spot_checks.cost_usd)} for spot checks.")
+        lines.append(f"That is after {_dollars(total.spot_checks.cost_usd)} for checking and learning.")
+    rough = ", judging by less than a day" * (mode.month.measured_s < DAY_S)
+    lines.append(f"At this pace that is {_dollars(abs(mode.month.saving_usd))} a month{rough}.")
     if is_shadow:
         lines.append(f"Really spent: {_dollars(mode.spent_usd)}.")
+    if drafts := mode.drafts:
+        wait = f"{drafts.mean_added_wait_s:.1f} s"
+        lines.append(
+            f"With a draft checked first: {drafts.requests:,}, which waited {wait} longer on average."
+        )
     if mode.failed:
         lines.append(f"Failed or abandoned: {mode.failed:,}.")
     if mode.unpriced:
@@ -46,17 +57,22 @@ def _mode(mode: Mode, is_shadow: bool) -> Iterator[str]:
     yield _table(("backend", *money), [(name, *_money(line)) for name, line in mode.by_backend.items()])
     reasons = [(name, *_money(line), explain(name).why) for name, line in mode.by_reason.items()]
     yield _table(("reason", *money, ""), reasons)
-    clients = [
-        (
-            name,
-            *_money(line),
-            f"{line.left_reference / line.requests:.0%}",
-            f"{100 * line.predicted_loss:z.1f}",
-            _checks(line),
-        )
-        for name, line in mode.by_client.items()
-    ]
-    yield _table(("client", *money, "rerouted", "predicted loss", ""), clients)
+    for heading, split in (("route", mode.by_route), ("client", mode.by_client)):
+        if heading == "client" or list(split) != [AUTO]:
+            rows = [(name, *_money(line), *_quality(line)) for name, line in split.items()]
+            yield _table((heading, *money, "rerouted", "predicted loss", ""), rows)
+    if remedies := [f"- {name}: {cause.remedy}" for name, cause in mode.to_reference.items() if cause.remedy]:
+        yield "\n".join(["What would send fewer requests to the reference:", *remedies])
+
+
+def _attention(report: Report) -> Iterator[str]:
+    if rows := [
+        (each.model, f"{each.requests:,}", _dollars(each.cost_usd), f"to route it, add: {each.config_line}")
+        for each in report.passed_through
+    ]:
+        yield _table(("passed through unrouted", "requests", "cost", ""), rows)
+    if failing := [(name, f"{each.requests:,}", each.last) for name, each in report.failing.items()]:
+        yield _table(("failing backend", "requests", "last"), failing)
 
 
 def _money(line: Line) -> tuple[str, ...]:
@@ -64,9 +80,13 @@ def _money(line: Line) -> tuple[str, ...]:
     return f"{line.requests:,}", *dollars, "" if line.saving is None else f"{line.saving:z.1%}"
 
 
-def _checks(line: Line) -> str:
+def _quality(line: Line) -> tuple[str, ...]:
     checks = line.spot_checks
-    return f"{checks.judged:,} checked: {checks.worse:,} worse, {checks.better:,} better" if checks else ""
+    return (
+        f"{line.left_reference / line.requests:.0%}",
+        f"{100 * line.predicted_loss:z.1f}",
+        f"{checks.judged:,} checked: {checks.worse:,} worse, {checks.better:,} better" if checks else "",
+    )
 
 
 def _feedback(report: Report) -> Iterator[str]:

@@ -21,13 +21,15 @@ from proberoute.server import schemas
 from proberoute.server.body import read_json
 from proberoute.server.exchange import Exchange
 from proberoute.server.feedback import show_request, take_feedback
-from proberoute.server.gate import DOCS_FILES, is_open_to
+from proberoute.server.gate import DOCS_FILES, PAGE_FILES, is_open_to
 from proberoute.server.gateway import Gateway
+from proberoute.server.page.assets import PRIVATE_HEADERS, asset
+from proberoute.server.page.usage import UsageReply, usage_json
 from proberoute.server.side_calls import SIDE_CALLS, SideCall, relay_side_call
 
 # Base URLs are written with /v1 for OpenAI's SDK, without it for Anthropic's, and otherwise for Azure's.
 _PREFIX = re.compile(r"(/openai(/deployments/[^/]+)?)?(/+v1(?=/))*/*")
-_AT_THE_ROOT = re.compile(r"(healthz|readyz|metrics|openapi\.json|docs(/.*)?)?")
+_AT_THE_ROOT = re.compile(r"(healthz|readyz|metrics|openapi\.json|(docs|page)(/.*)?)?")
 _KEY_SCHEME = {"type": "http", "scheme": "bearer", "description": "A client key, if the gateway has any."}
 
 api = APIRouter(responses={"4XX": {"model": schemas.ErrorReply}, "5XX": {"model": schemas.ErrorReply}})
@@ -159,6 +161,20 @@ async def model(request: Request, name: str) -> schemas.ModelEntry:
     if gateway.may_pass_through(exchange):  # or else any other name is routed
         route.named_by(name)
     return schemas.ModelEntry.of(name)
+
+
+@api.get("/v1/usage", tags=["Operations"], response_model=UsageReply)
+async def usage(request: Request, since: str | None = None, until: str | None = None) -> Response:
+    """What routing saved and lost. `since` and `until` take an age (12h, 7d) or a UTC time (2027-01-31)."""
+    return Response(
+        await usage_json(*_parts(request), since, until), 200, PRIVATE_HEADERS, "application/json"
+    )
+
+
+@api.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+@api.get(PAGE_FILES + "{name}", include_in_schema=False)
+async def page(request: Request) -> Response:
+    return asset(request.path_params.get("name", "index.html"))
 
 
 @api.get("/metrics", tags=["Operations"], response_class=Response)

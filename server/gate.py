@@ -8,22 +8,28 @@ from ipaddress import ip_address
 
 from proberoute.backends.errors import HttpError
 from proberoute.router.config import Limits
-from proberoute.router.keys import KEYS_VARIABLE, ClientKey
+from proberoute.router.keys import KEYS_VARIABLE, ClientKey, digest_of
 from proberoute.router.known import is_loopback
 from proberoute.server.exchange import Exchange
 from proberoute.server.rates import Rates
 
 DOCS_FILES = "/docs/files"
-_OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
+PAGE_FILES = "/page/"
+_OPEN_PATHS = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
 _PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-real-ip"})
+_USAGE_A_MINUTE = 600  # enough for fifty open pages
 _BYTES_A_REQUEST = 48 * 2**10  # its sockets, tasks and buffers, before any body
 
 
 def is_open_to(exchange: Exchange) -> bool:
     """Whether it needs no key. Metrics show the spend, so they are open only to a scraper next door."""
     if exchange.path != "/metrics":
-        return exchange.path in _OPEN_PATHS or exchange.path.startswith(DOCS_FILES)
-    return _PROXY_HEADERS.isdisjoint(exchange.headers) and not ip_address(exchange.peer).is_global
+        return exchange.path in _OPEN_PATHS or exchange.path.startswith((DOCS_FILES, PAGE_FILES))
+    return not is_proxied(exchange) and not ip_address(exchange.peer).is_global
+
+
+def is_proxied(exchange: Exchange) -> bool:
+    return not _PROXY_HEADERS.isdisjoint(exchange.headers)
 
 
 class Gate:
@@ -61,9 +67,11 @@ class Gate:
             key = self._identify(exchange.headers)
             exchange.client, exchange.key_name, exchange.key_route = key.client, key.name, key.settings.route
             own_rate = key.settings.requests_per_minute
-        per_minute = own_rate or self._limits.requests_per_minute
-        if wait_s := self._rates.take(exchange.client, per_minute):
-            limit = "its requests_per_minute" if own_rate else "the gateway's limits.requests_per_minute"
+        bucket, per_minute = exchange.client, own_rate or self._limits.requests_per_minute
+        limit = "its requests_per_minute" if own_rate else "the gateway's limits.requests_per_minute"
+        if exchange.path == "/usage":  # an open page must not use up its key's requests
+            bucket, per_minute, limit = digest_of(f"usage {bucket}"), _USAGE_A_MINUTE, "its reads a minute"
+        if wait_s := self._rates.take(bucket, per_minute):
             message = f"this key is over {limit}, {per_minute}"
             retry = [(b"retry-after", b"%d" % math.ceil(wait_s))]
             raise HttpError(429, "rate_limit_exceeded", message, headers=retry)

@@ -25,7 +25,8 @@ def banner(setup: Setup, listener: socket.socket, note: str | None) -> str:
     url, reference = _url_of(listener), setup.configs[AUTO].backends[setup.router.reference]
     facts = [*_facts(setup), *filter(None, [note])]
     return (
-        f"proberoute is ready at {url}\n\n"
+        f"proberoute is ready at {url}\n"
+        f"See what it saves at {url.removesuffix('v1')}\n\n"
         + "".join(f"  {fact}\n" for fact in facts)
         + "\nTry it. The x-proberoute-* headers give the backend, the reason and the estimated saving:\n\n"
         + _example(url, reference, setup)

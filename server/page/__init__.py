@@ -1,0 +1,1 @@
+"""The page at `/`, and its figures at `/v1/usage`."""
