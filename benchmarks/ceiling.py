@@ -21,7 +21,7 @@ from benchmarks.public_sets import SAVINGS_SETS, cell, print_row
 from benchmarks.savings import LIMIT, in_hindsight
 from proberoute.lab.evaluation.frontier import utility_frontier
 from proberoute.lab.predict import predict
-from proberoute.lab.statistics.bootstrap import Bootstrap
+from proberoute.learn.fitting.bootstrap import Bootstrap
 from proberoute.probes.prediction import Floats
 from proberoute.router.promise import Evidence
 from proberoute.router.router import Router

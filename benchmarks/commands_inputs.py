@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 
 from proberoute.lab import features
-from proberoute.lab.answers import graded_answers, start_of
 from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import read_results, write_table
+from proberoute.learn.answers import graded_answers, start_of
 from proberoute.probes.answers.descriptor import Answer, describe
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.prediction import Floats

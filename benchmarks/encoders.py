@@ -14,9 +14,9 @@ from benchmarks.public_sets import cell, print_row
 from proberoute.lab.evaluation.baselines import tfidf_prediction
 from proberoute.lab.features import cached_states
 from proberoute.lab.predict import predict
-from proberoute.lab.statistics import metrics
-from proberoute.lab.statistics.bootstrap import Bootstrap
 from proberoute.lab.train import train_probe
+from proberoute.learn.fitting import metrics
+from proberoute.learn.fitting.bootstrap import Bootstrap
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.prediction import Prediction
 from proberoute.probes.spec import pin_encoder

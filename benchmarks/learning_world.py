@@ -109,9 +109,7 @@ class World:
             Router(probe, _OFFERS, "strong", PolicyConfig(max_quality_loss=LIMIT)),
             self.truth[self.traffic :],
         )
-        forecast = router.forecast(
-            probe.predict_from_states(self._states_of(texts), texts), np.full(len(texts), 7.0)
-        )
+        forecast = router.forecast(probe.predict_from_states(self._states_of(texts), texts))
         is_cheap, is_hard = router.decide(forecast) == 0, self.hardness[self.traffic :] > 0
         hope = forecast.p_success[:, 0] - truth[:, 0]
         return {

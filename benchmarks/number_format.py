@@ -15,9 +15,9 @@ from benchmarks import public_sets
 from benchmarks.public_sets import cell, print_row
 from proberoute.lab.features import cached_states
 from proberoute.lab.predict import predict
-from proberoute.lab.statistics.bootstrap import Bootstrap
-from proberoute.lab.statistics.metrics import aurocs, mean_over_models
 from proberoute.lab.train import train_probe
+from proberoute.learn.fitting.bootstrap import Bootstrap
+from proberoute.learn.fitting.metrics import aurocs, mean_over_models
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.engines.fp32 import Fp32Engine
 

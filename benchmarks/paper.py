@@ -18,11 +18,11 @@ from proberoute.lab.evaluation.baselines import length_prediction, tfidf_predict
 from proberoute.lab.evaluation.difficulty import compare_difficulty
 from proberoute.lab.examples import training_examples
 from proberoute.lab.predict import predict_unseen
-from proberoute.lab.statistics import metrics
-from proberoute.lab.statistics.bootstrap import Bootstrap, Draws, Figure, interval
 from proberoute.lab.statistics.wording import decimal, ranged
 from proberoute.lab.tables import Results, read_results
 from proberoute.lab.train import train_probe
+from proberoute.learn.fitting import metrics
+from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, interval
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.folder import load_probe
 from proberoute.probes.hashing import prompt_hashes

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binomtest
 
-from proberoute.lab.examples import Examples, training_examples
-from proberoute.lab.statistics.bootstrap import interval
+from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import Results, read_results
 from proberoute.lab.train import train_probe
+from proberoute.learn.examples import Examples
+from proberoute.learn.fitting.bootstrap import interval
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
@@ -67,7 +68,7 @@ def train(results: Results, starter: Probe | None = None) -> Probe:
 
 def evidence(router: Router, prediction: Prediction, results: Results) -> Evidence:
     """Forecasts beside what the models really scored and cost."""
-    forecast = router.forecast(prediction, results.prompts.input_tokens)
+    forecast = router.forecast(prediction)
     billed = (results.prompts.input_tokens, results.input_tokens, results.output_tokens)
     return Evidence(forecast, results.score, router.billed_usd(forecast, *billed))
 

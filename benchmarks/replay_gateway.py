@@ -60,7 +60,7 @@ class Table:
         self.output_tokens = np.nan_to_num(self.results.output_tokens, nan=500).astype(int)
 
     def choices(self, results: Results, prediction: Prediction) -> np.ndarray:
-        return self.router.decide(self.router.forecast(prediction, results.prompts.input_tokens))
+        return self.router.decide(self.router.forecast(prediction))
 
     def predict(self, texts: Sequence[str]) -> Prediction:
         """Cached hidden states stand in for the encoder's work on the table's own prompts."""

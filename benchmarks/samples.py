@@ -26,12 +26,12 @@ from proberoute.lab.collect.journal import Journal
 from proberoute.lab.collect.options import Options
 from proberoute.lab.collect.run import run_collect
 from proberoute.lab.features import cached_descriptors, cached_states
-from proberoute.lab.fitting.answers import fit_answer_head
 from proberoute.lab.quiz import grade as quiz
 from proberoute.lab.quiz.generate import generate_prompts
-from proberoute.lab.statistics.bootstrap import Bootstrap, ratio
-from proberoute.lab.statistics.metrics import auroc
 from proberoute.lab.tables import read_results, write_table
+from proberoute.learn.fitting.answers import fit_answer_head
+from proberoute.learn.fitting.bootstrap import Bootstrap, ratio
+from proberoute.learn.fitting.metrics import auroc
 from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.checkpoint import download
 from proberoute.probes.error_types import ERROR_TYPES

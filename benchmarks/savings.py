@@ -16,7 +16,7 @@ from proberoute.lab.evaluation.baselines import tfidf_prediction
 from proberoute.lab.evaluation.frontier import Frontier, blind_frontier, outcomes, utility_frontier
 from proberoute.lab.examples import training_examples
 from proberoute.lab.predict import predict
-from proberoute.lab.statistics.bootstrap import Bootstrap
+from proberoute.learn.fitting.bootstrap import Bootstrap
 from proberoute.probes.prediction import Bools
 from proberoute.router.promise import Evidence
 from proberoute.router.router import Router

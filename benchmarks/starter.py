@@ -12,9 +12,9 @@ from benchmarks import public_sets
 from benchmarks.public_sets import SAVINGS_SETS, cell, is_reserved, print_row, share
 from proberoute.lab.evaluation.frontier import outcomes, utility_frontier
 from proberoute.lab.predict import predict
-from proberoute.lab.statistics import metrics
-from proberoute.lab.statistics.bootstrap import Bootstrap
 from proberoute.lab.tables import Prompts, Results, read_results
+from proberoute.learn.fitting import metrics
+from proberoute.learn.fitting.bootstrap import Bootstrap
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.router.prices import Price
 from proberoute.router.router import Offer, Router
@@ -47,10 +47,7 @@ def reserved(data: Path, name: str, models: list[str] | None = None) -> Results:
 
 
 def goes_cheap(router: Router, prompts: Prompts, texts: list[str] | None = None) -> np.ndarray:
-    return (
-        router.decide(router.forecast(predict(router.probe, texts or prompts.texts), prompts.input_tokens))
-        == 0
-    )
+    return router.decide(router.forecast(predict(router.probe, texts or prompts.texts))) == 0
 
 
 def with_typo(text: str, random: np.random.Generator) -> str:

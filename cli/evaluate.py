@@ -44,7 +44,7 @@ def evaluate(
     serving = load_probe(STARTER_PROBE if is_starter else against) if against else None
     given_prices = read_prices(prices) if prices else {}
     evaluation = evaluate_probe(
-        read_results(results, names_in(models), responses=bool(loaded.answer_heads)),
+        read_results(results, names_in(models), responses=True),
         loaded,
         given_prices,
         reference and canonical_name(reference),

@@ -11,7 +11,6 @@ from proberoute.backends.request import ModelRequest
 from proberoute.backends.usage import Usage, summed
 from proberoute.engine.route import Route
 from proberoute.engine.samples import pick_sample
-from proberoute.probes.answers.descriptor import START_CHARS
 from proberoute.router.plan import Step
 
 
@@ -97,9 +96,7 @@ class Calls:
             samples = [task.result() for task in tasks]
             return await pick_sample(samples, self.usage_of(samples[0]), self._route.pickers[backend.name])
         attempt = await self._start(step, backend, deployment)
-        if step.check == "start":
-            await attempt.read(lambda: attempt.answer.start_beyond(START_CHARS))
-        elif step.check:
+        if step.check:
             await attempt.read()
         elif attempt.sent and attempt.sent.is_capped:  # the wait that it adds begins with its first words
             await attempt.read(lambda: attempt.reading.has_text)

@@ -214,7 +214,6 @@ def _draft_of(attempt: Attempt, step: int) -> Draft:
         usage.output_tokens,
         usage.reasoning_tokens,
         mean_logprob=sum(reading.logprobs) / len(reading.logprobs) if reading.logprobs else None,
-        is_whole=attempt.is_over,
         cut_off=reading.cut_off and not attempt.hit_cap,
         hit_cap=attempt.hit_cap,
     )

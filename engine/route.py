@@ -216,7 +216,7 @@ class Route:
             cached_tokens=[warm.get(name, 0) for name in self.router.names] if warm else None,
             max_output_tokens=request.max_output_tokens,
             loss_limit=request.loss_limit,
-            streams=request.streams,
+            has_tools="tools" in request.needs,
             one_call=is_shadow or not request.is_repeatable or self.reference.name not in names,
         )
 

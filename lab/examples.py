@@ -1,130 +1,51 @@
-"""What training learns from: each distinct prompt of a table, less its test rows."""
+"""A RESULTS table as examples to learn from."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+import json
+from typing import Any
 
 import numpy as np
 
 from proberoute.lab.tables import Results
-from proberoute.probes.error_types import Sampling
-from proberoute.probes.errors import TableError
+from proberoute.learn.examples import Examples, Responses, check_enough
 from proberoute.probes.hashing import prompt_hashes
-from proberoute.probes.prediction import Bools, Floats, Ints
-from proberoute.probes.probe import HeadCard
-
-MIN_PROMPTS = 30
-ASSUMED_OUTPUT_TOKENS = 500
-_FOLDS = 5
-_ABSURD_TIMES = 20  # the length that 98% of a model's answers stay within
-_NEVER_ABSURD_TOKENS = 10_000  # a model of few words can still loop until its limit
-
-
-@dataclass(frozen=True)
-class Examples:
-    """In the order of their hashes, so that a table's own order changes nothing."""
-
-    models: tuple[str, ...]
-    hashes: Ints
-    texts: list[str]
-    input_tokens: Floats  # as the gateway estimates them
-    score: Floats  # (prompts, models), and NaN where missing, as are the next two
-    billed_input_tokens: Floats
-    billed_output_tokens: Floats
-    is_binary: bool
-    is_biased: Bools | None = None  # live traffic, where a backend was scored only on what was routed to it
-    error_types: Floats | None = None  # (prompts, models, types)
-    sampled: dict[str, Sampling] = field(default_factory=dict)
-    absurd_lengths: Ints | None = None  # (models,): how many output_tokens were taken as missing
-
-    @cached_property
-    def fair_score(self) -> Floats:
-        """What calibration, accuracy and the promise may rest on."""
-        return self.score if self.is_biased is None else np.where(self.is_biased[:, None], np.nan, self.score)
-
-    @property
-    def folds(self) -> Ints:
-        return np.arange(len(self.texts)) % _FOLDS
-
-    @cached_property
-    def lengths(self) -> Floats:
-        """Answer lengths. A model with none recorded takes the other models' mean, or an assumed one."""
-        lengths = np.maximum(self.billed_output_tokens, 1)
-        unmeasured = np.isnan(lengths).all(axis=0)
-        lengths[:, unmeasured] = ASSUMED_OUTPUT_TOKENS if unmeasured.all() else np.nanmean(lengths)
-        return lengths
-
-    @cached_property
-    def log_tokens(self) -> Floats:
-        return np.log(self.lengths)
-
-    def head_cards(self) -> tuple[HeadCard, ...]:
-        return tuple(
-            HeadCard(
-                name=name,
-                labels=int(np.isfinite(self.score[:, at]).sum()),
-                accuracy=float(np.nanmean(self.fair_score[:, at])),
-                mean_output_tokens=float(np.nanmean(self.lengths[:, at])),
-                max_output_tokens=float(np.nanmax(self.lengths[:, at])),
-                measured_lengths=bool(np.isfinite(self.billed_output_tokens[:, at]).any()),
-                absurd_lengths=0 if self.absurd_lengths is None else int(self.absurd_lengths[at]),
-                samples=self.sampled.get(name),
-            )
-            for at, name in enumerate(self.models)
-        )
 
 
 def training_examples(results: Results) -> Examples:
-    """Equal prompts become one example, so they cannot straddle a split, and none equals a test prompt."""
+    """Its distinct prompts, less any that equals a test prompt."""
     hashes = prompt_hashes(results.prompts.texts)
     is_test, is_biased = results.prompts.in_split("test"), results.prompts.in_split("biased")
     left_out = np.isin(hashes, hashes[is_test]) | (is_biased & np.isin(hashes, hashes[~is_biased]))
-    rows = np.flatnonzero(~left_out & results.prompts.have_text & np.isfinite(results.score).any(axis=1))
-    distinct, first, group = np.unique(hashes[rows], return_index=True, return_inverse=True)
-
-    def merged(values: Floats) -> Floats:
-        sums, counts = np.zeros((2, len(distinct), *values.shape[1:]))
-        np.add.at(sums, group, np.nan_to_num(values[rows]))
-        np.add.at(counts, group, np.isfinite(values[rows]))
-        means: Floats = sums / np.where(counts, counts, np.nan)
-        return means
-
-    scores = results.score[rows]
-    is_absurd = results.output_tokens > [_longest_believed(each) for each in results.output_tokens[rows].T]
-    examples = Examples(
-        models=results.models,
-        hashes=distinct,
-        texts=[results.prompts.texts[row] for row in rows[first]],
-        input_tokens=merged(results.prompts.input_tokens),
-        score=merged(results.score),
-        billed_input_tokens=merged(results.input_tokens),
-        billed_output_tokens=merged(np.where(is_absurd, np.nan, results.output_tokens)),
-        is_binary=bool(np.isin(scores[np.isfinite(scores)], (0, 1)).all()),
-        is_biased=is_biased[rows[first]],
-        error_types=None if results.error_types is None else merged(results.error_types),
-        sampled=results.sampled,
-        absurd_lengths=is_absurd[rows].sum(axis=0),
+    kept = results.take(~left_out & results.prompts.have_text & np.isfinite(results.score).any(axis=1))
+    examples = Examples.from_rows(
+        kept.models,
+        kept.prompts.texts,
+        kept.prompts.input_tokens,
+        kept.score,
+        kept.input_tokens,
+        kept.output_tokens,
+        responses=responses_of(kept),
+        is_biased=kept.prompts.in_split("biased"),
+        error_types=kept.error_types,
+        sampled=kept.sampled,
     )
-    _check_enough(examples, " outside the test split" if is_test.any() else "")
+    check_enough(examples, " outside the test split" if is_test.any() else "")
     return examples
 
 
-def _longest_believed(output_tokens: Floats) -> float:
-    """Heads fit the mean length, so one slip, such as an id in the wrong column, would set every price."""
-    known = output_tokens[np.isfinite(output_tokens)]
-    usual = np.quantile(known, 0.98, method="lower") if len(known) else 0
-    return float(max(_ABSURD_TIMES * usual, _NEVER_ABSURD_TOKENS))
+def responses_of(results: Results) -> Responses | None:
+    """None if the table was read without them."""
+    text, score, tokens = results.responses, results.response_score, results.response_tokens
+    if text is None or score is None or tokens is None or results.mean_logprob is None:
+        return None
+    columns = results.prompts.columns
+    params = list(map(_params, columns["params"])) if "params" in columns else [{}] * len(results)
+    is_billed = np.isfinite(results.cost_usd).sum(axis=0) > 0
+    return Responses(params, text, score, tokens, results.mean_logprob, is_billed)
 
 
-def _check_enough(examples: Examples, where: str) -> None:
-    for name, scores in zip(examples.models, examples.fair_score.T, strict=True):
-        if (labels := np.isfinite(scores).sum()) < MIN_PROMPTS:
-            raise TableError(
-                f"{name} has scores for only {labels} distinct prompts{where}. Training needs {MIN_PROMPTS}, "
-                "and a saving usually takes 1,000 or more; collect more, or leave it out with --models"
-            )
-    if (np.nanmin(examples.score, axis=0) == np.nanmax(examples.score, axis=0)).all():
-        constant = ", ".join(f"{head.name} always scores {head.accuracy:g}" for head in examples.head_cards())
-        raise TableError(
-            f"there is nothing to learn: {constant}. If the grading is right, use the cheapest model that "
-            "is good enough, with no router; or add prompts on which the models differ"
-        )
+def _params(cell: Any) -> dict[str, Any]:
+    try:
+        params = json.loads(cell) if isinstance(cell, str) else cell
+    except (ValueError, RecursionError):
+        return {}  # `collect` refuses such a cell, so this table's `params` mean something else
+    return params if isinstance(params, dict) else {}

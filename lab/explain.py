@@ -1,4 +1,6 @@
-"""One decision, for a person to read."""
+"""Plans, for a person to read."""
+
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -6,6 +8,7 @@ from rich.table import Column, Table
 
 from proberoute.router.plan import Plan
 from proberoute.router.router import Router
+from proberoute.router.tally import Tally
 
 _REASONS = {
     "routed": "the policy's choice",
@@ -14,22 +17,55 @@ _REASONS = {
 }
 
 
-def print_decision(router: Router, decision: Plan) -> None:
+def print_decision(router: Router, plan: Plan) -> None:
     figures = (
         Column(name, justify="right") for name in ("p_success", "output tokens", "cost (USD)", "utility")
     )
     table = Table("", Column("backend", overflow="fold"), *figures, box=box.SIMPLE)
-    for each in decision.candidates:
+    for each in plan.candidates:
         values = f"{each.p_success:.3f} {each.output_tokens:,.0f} {each.cost_usd:.7f} {each.utility:.3f}"
-        table.add_row(">" * (each.name == decision.backend), each.name, *values.split())
+        table.add_row(">" * (each.name == plan.backend), each.name, *values.split())
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print(f"Backend: {decision.backend} ({decision.reason}: {_REASONS[decision.reason]})")
-    if decision.candidates:
+    console.print(f"Backend: {plan.backend} ({plan.reason}: {_REASONS[plan.reason]})")
+    if plan.candidates:
         console.print(table)
-        reference = decision.candidates[router.reference]
-        chosen = decision.candidates[router.names.index(decision.backend)]
-        if chosen is not reference and reference.cost_usd:
+        reference = plan.candidates[router.reference]
+        chosen = plan.candidates[router.names.index(plan.backend)]
+        if plan.steps[0].is_held:
+            console.print("\n".join(_steps_in_words(router, plan)))
+        elif chosen is not reference and reference.cost_usd:
             console.print(
                 f"Expected saving: {1 - chosen.cost_usd / reference.cost_usd:.0%} of {reference.name}'s cost."
             )
     console.print(router.summary)
+
+
+def steps_table(names: Sequence[str], tally: Tally) -> Table:
+    figures = (Column(name, justify="right") for name in ("token cap", "asked", "delivered", "USD in 1,000"))
+    table = Table(Column("step", overflow="fold"), "role", *figures, box=box.SIMPLE)
+    for step in tally.steps:
+        cap = f"{step.max_output_tokens:,}" if step.max_output_tokens else ""
+        shares = f"{step.asked:.0%}", f"{step.delivered:.0%}"
+        table.add_row(names[step.backend], step.role, cap, *shares, f"{1000 * step.cost_usd:.3g}")
+    return table
+
+
+def _steps_in_words(router: Router, plan: Plan) -> Iterator[str]:
+    for number, step in enumerate(plan.steps):
+        if step.check and not number:
+            role = (
+                f"a draft, delivered at once if its chance of being right is {plan.accept_from:.2f} or more"
+            )
+        elif step.check:
+            role = "a second opinion, if the draft is in doubt"
+        elif step.max_output_tokens:
+            role = "if no draft will do" if number else "first"
+        elif step.backend != router.names[router.reference]:
+            role = "if that cap is hit, and no draft can be delivered"
+        else:
+            role = "if no draft will do" + ", and a cap would risk too much" * (
+                not plan.steps[number - 1].check
+            )
+        cap = f", up to {step.max_output_tokens:,} tokens" if step.max_output_tokens else ""
+        cost_usd = plan.candidates[router.names.index(step.backend)].cost_usd
+        yield f"{number + 1}. {step.backend}{cap}, about ${cost_usd:.7f}{' uncapped' * bool(cap)}: {role}"

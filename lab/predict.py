@@ -5,14 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from proberoute.lab.examples import responses_of
 from proberoute.lab.features import cached_descriptors, cached_states
 from proberoute.lab.tables import Prompts, Results
+from proberoute.learn.checks import agreements, gists_of
+from proberoute.probes.answers.checks import EMPTY, Checks
 from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.error_types import ERROR_TYPES
 from proberoute.probes.errors import TableError
 from proberoute.probes.hashing import find_prompts
 from proberoute.probes.prediction import Bools, Floats, Prediction
 from proberoute.probes.probe import Probe
+from proberoute.router.router import Router
 
 _CHUNK = 2048
 
@@ -42,23 +46,37 @@ def predict_unseen(probe: Probe, texts: Sequence[str]) -> tuple[Prediction, Bool
     return prediction, trained_on
 
 
-def check_unseen(probe: Probe, results: Results, streams: bool) -> tuple[Floats, Floats]:
-    """The same for answers: each one's chance and score, as (prompts, models), and NaN where missing.
+def check_unseen(router: Router, results: Results, p_success: Floats, drafters: Sequence[int]) -> Checks:
+    """The same for the drafters' answers: the router's checks, with a row for each prompt of `results`.
 
-    A prompt that was trained on gets those of the answer that training read.
+    A prompt that was trained on gets the answers that training read. Backends are the table's models.
     """
-    heads, texts = probe.answer_heads, results.prompts.texts
-    assert heads and results.responses is not None and results.response_score is not None
+    probe, texts, responses = router.probe, results.prompts.texts, responses_of(results)
+    assert router.checks and responses
     rows, trained_on = find_prompts(probe.held_out.hashes, texts)
-    cells = np.ix_(rows, np.array([probe.heads.index(model) for model in results.models]))
-    p_right = np.where(trained_on[:, None], (heads.p_streamed if streams else heads.p_whole)[cells], np.nan)
-    score = np.where(trained_on[:, None], heads.score[cells], results.response_score)
-    new = np.argwhere(~trained_on[:, None] & np.isfinite(score) & heads.covered[cells[1]])
-    if len(new):
-        answers = [Answer(texts[row], results.responses[row, column]) for row, column in new]
-        read = [answer.as_streamed() for answer in answers] if streams else answers
-        p_right[tuple(new.T)] = answer_chances(probe, read, [results.models[column] for column in new[:, 1]])
-    return p_right.astype(float), score
+    checks, new = router.checks.take(rows), np.flatnonzero(~trained_on)
+    cells = np.ix_(new, np.array(router.heads))
+    checks.score[cells], checks.output_tokens[cells] = responses.score[new], responses.output_tokens[new]
+    checks.p_right[new], gists = np.nan, []
+    for backend in drafters:
+        head, answered = (
+            router.heads[backend],
+            new[[text is not None for text in responses.text[new, backend]]],
+        )
+        gists.append(gists_of(texts, responses, backend, answered))
+        if not (read := list(gists[-1].values())):
+            continue
+        by_answer_head = np.full(len(read), np.nan)
+        if checks.needs_encoder(head):
+            answers = [Answer(texts[row], responses.text[row, backend]) for row in answered]
+            by_answer_head = answer_chances(probe, answers, [probe.heads[head]] * len(answers))
+        chances = checks.chances(head, read, p_success[answered, backend], by_answer_head)
+        checks.p_right[answered, checks.place(head)] = np.where(
+            [not each.text.strip() for each in read], EMPTY, chances
+        )
+    places = np.array([checks.place(router.heads[backend]) for backend in drafters], int)
+    checks.agreement[np.ix_(new, places, places)] = agreements(gists, len(texts))[new]
+    return checks
 
 
 def prediction_table(probe: Probe, prompts: Prompts, responses: pl.DataFrame | None = None) -> pl.DataFrame:

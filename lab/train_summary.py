@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from proberoute.lab.examples import ASSUMED_OUTPUT_TOKENS
-from proberoute.lab.statistics.metrics import mean_auroc
+from proberoute.lab.explain import steps_table
 from proberoute.lab.train_config import config_for
+from proberoute.learn.examples import ASSUMED_OUTPUT_TOKENS
+from proberoute.learn.fitting.metrics import mean_auroc
 from proberoute.probes.error_types import ERROR_TYPES
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.probe import Probe
 from proberoute.router.prices import Price
 from proberoute.router.router import Offer, Router
-from proberoute.router.verify import CheckingRouters
 
 
 def print_summary(probe: Probe, folder: Path, prices: Mapping[str, Price | None]) -> None:
@@ -24,8 +25,10 @@ def print_summary(probe: Probe, folder: Path, prices: Mapping[str, Price | None]
     read = " and ".join(f"layer {cell.layer} ({cell.pooling} pooling)" for cell in probe.card.chosen)
     console.print(f"Trained on {len(held_out.hashes):,} prompts, from {read} of {probe.card.encoder.model}.")
     fits = {"held-out AUROC": (held_out.score, held_out.p_success)}
-    if probe.answer_heads:
-        fits["given the answer"] = probe.answer_heads.score, probe.answer_heads.p_whole
+    if (checks := probe.checks) and checks.drafts.any():
+        p_right = np.full(checks.score.shape, np.nan)
+        p_right[:, checks.drafts] = checks.p_right
+        fits["given the answer"] = np.where(np.isnan(p_right), np.nan, checks.score), p_right
     figures = (Column(name, justify="right") for name in ("labels", "accuracy", *fits))
     table = Table(Column("model", overflow="fold"), *figures, box=box.SIMPLE)
     for at, head in enumerate(probe.card.heads):
@@ -66,7 +69,7 @@ def _sampling_notes(probe: Probe) -> Iterator[str]:
             )
 
 
-def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str]:
+def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str | Table]:
     if probe.card.builds_on_starter:
         yield "It builds on the starter probe, which improved its held-out predictions."
     for head in probe.card.heads:
@@ -94,7 +97,7 @@ def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str]:
     try:
         router = Router(probe, [Offer(name, price) for name, price in prices.items() if price])
         yield router.summary
-        if probe.answer_heads:
-            yield CheckingRouters.of(router).summary
+        if router.plans:
+            yield steps_table(router.names, router.plans.tally)
     except ConfigError as error:
         yield f"Note: {error}."

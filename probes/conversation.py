@@ -2,11 +2,14 @@
 
 import re
 import string
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from proberoute.probes.asking import leans_on_context
+from proberoute.probes.prediction import Floats
 from proberoute.probes.quoting import (
     MAX_TURN_CHARS,
     is_question,
@@ -97,6 +100,11 @@ def person_text(message: Mapping[str, Any]) -> str:
 def estimate_tokens(messages: Messages) -> int:
     """About how many input tokens a backend will bill, without running a tokenizer."""
     return sum(4 + _billed_size(message, _bytes) // 4 for message in messages)
+
+
+def text_tokens(texts: Iterable[str]) -> Floats:
+    """The same for each text, sent as one message."""
+    return np.array([4 + _bytes(text) // 4 for text in texts], float)
 
 
 def most_tokens(messages: Messages) -> int:

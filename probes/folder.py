@@ -11,6 +11,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from proberoute.probes.answers.checks import Checks
 from proberoute.probes.answers.heads import AnswerHeads
 from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.error_types import TypeHeads
@@ -19,7 +20,7 @@ from proberoute.probes.familiarity import Familiarity
 from proberoute.probes.heads import Linear
 from proberoute.probes.probe import HeldOut, Probe, ProbeCard
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no checks, and judged the start of a stream
 _CARD, _TENSORS = "probe.json", "probe.safetensors"
 _FINGERPRINT = "fingerprint"
 # The fields of Probe that are dataclasses of arrays. One that is None is left out of the folder.
@@ -29,6 +30,7 @@ _PARTS = {
     "held_out": HeldOut,
     "type_heads": TypeHeads,
     "answer_heads": AnswerHeads,
+    "checks": Checks,
 }
 
 
@@ -47,6 +49,7 @@ def save_probe(probe: Probe, folder: Path) -> None:
         for part in _PARTS
         if (held := getattr(probe, part)) is not None
         for name, array in vars(held).items()
+        if array is not None
     }
     tensors = safetensors.numpy.save({**arrays, _FINGERPRINT: np.array(probe.fingerprint, np.float32)})
     card = probe.card.model_dump(mode="json")
@@ -71,9 +74,9 @@ def load_probe(folder: Path, server: EncoderServer | None = None) -> Probe:
         stored = json.loads((folder / _CARD).read_bytes())
         if not isinstance(stored, dict):
             raise ValueError(f"{_CARD} is not a JSON object")
-        if (version := stored.pop("format_version", None)) != FORMAT_VERSION:
+        if (version := stored.pop("format_version", None)) not in (1, FORMAT_VERSION):
             raise ProbeError(
-                f"the probe in {folder} has format version {version}, and this proberoute reads version "
+                f"the probe in {folder} has format version {version}, and this proberoute reads up to "
                 f"{FORMAT_VERSION}; upgrade proberoute, or train the probe again"
             )
         checksum = stored.pop("checksum", None)

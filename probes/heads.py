@@ -36,3 +36,10 @@ def read_outputs(outputs: Floats, max_output_tokens: Floats) -> tuple[Floats, Fl
 def sigmoid(log_odds: Floats) -> Floats:
     chance: Floats = (1 + np.tanh(log_odds / 2)) / 2  # cannot overflow
     return chance
+
+
+def logit(chance: Floats) -> Floats:
+    """Log-odds, kept finite."""
+    bounded = np.clip(chance, 1e-3, 1 - 1e-3)
+    log_odds: Floats = np.log(bounded / (1 - bounded))
+    return log_odds

@@ -1,7 +1,7 @@
 """A trained probe: text in, predictions out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import Literal
@@ -9,8 +9,10 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from proberoute.probes.answers.checks import Checks
 from proberoute.probes.answers.descriptor import Answer, describe
 from proberoute.probes.answers.heads import AnswerHeads
+from proberoute.probes.conversation import text_tokens
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.error_types import Sampling, TypeHeads
@@ -87,10 +89,13 @@ class HeldOut:
     score: Floats  # NaN where missing, as in the next two
     billed_input_tokens: Floats
     billed_output_tokens: Floats
+    text_tokens: Floats | None = None  # (prompts,), of the scored text alone. None: the same as input_tokens
 
     @property
     def prediction(self) -> Prediction:
-        return Prediction(self.p_success.astype(float), self.output_tokens.astype(float), self.familiar)
+        sizes = self.input_tokens if self.text_tokens is None else self.text_tokens
+        p_success, output_tokens = self.p_success.astype(float), self.output_tokens.astype(float)
+        return Prediction(p_success, output_tokens, self.familiar, sizes.astype(float))
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,7 @@ class Probe:
     server: EncoderServer | None = None  # None: the encoder runs in this process
     type_heads: TypeHeads | None = None
     answer_heads: AnswerHeads | None = None
+    checks: Checks | None = None  # None: it makes no plans of several calls
 
     @property
     def heads(self) -> tuple[str, ...]:
@@ -111,7 +117,8 @@ class Probe:
     @cached_property
     def version(self) -> str:
         """A short name that changes whenever the predictions do."""
-        biases = [part.bias.astype(np.float32).tobytes() for part in (self.linear, self.answer_heads) if part]
+        parts = self.linear, self.answer_heads, self.checks
+        biases = [part.bias.astype(np.float32).tobytes() for part in parts if part]
         return exact_hashes([self.card.model_dump_json() + b"".join(biases).hex()]).tobytes().hex()
 
     @cached_property
@@ -134,7 +141,15 @@ class Probe:
             p_success = self.type_heads.with_gains(p_success, self.type_heads.chances(states, texts))
         log_lengths = np.array([log_length(text) for text in texts])
         familiar = self.familiarity.admits(self.familiarity.distances(states), log_lengths)
-        return Prediction(p_success, output_tokens, familiar)
+        return Prediction(p_success, output_tokens, familiar, text_tokens(texts))
+
+    def resting_on(self, rows: Bools) -> "Probe":
+        """The probe, with only these of its held-out prompts to rest a promise on."""
+        if heads := self.answer_heads:
+            heads = replace(heads, score=heads.score[rows], p_whole=heads.p_whole[rows])
+        arrays = {name: array[rows] for name, array in vars(self.held_out).items() if array is not None}
+        checks = self.checks and self.checks.take(rows)
+        return replace(self, held_out=HeldOut(**arrays), answer_heads=heads, checks=checks)
 
     @property
     def checked_heads(self) -> tuple[str, ...]:
@@ -148,4 +163,4 @@ class Probe:
         if not (self.answer_heads and set(heads) <= set(self.checked_heads)):
             raise ProbeError("the probe has no answer head for that model; train it with --answers")
         descriptors = describe(self.encoder, answers) if descriptors is None else descriptors
-        return self.answer_heads.chances(descriptors, answers, [self.heads.index(head) for head in heads])
+        return self.answer_heads.chances(descriptors, [self.heads.index(head) for head in heads])

@@ -21,7 +21,7 @@ class Step:
 
     backend: str
     max_output_tokens: int | None = None  # our own cap: an answer that hits it is thrown away
-    check: Literal["whole", "start"] | None = None  # the answer is a draft, of which so much is read first
+    check: Literal["whole"] | None = None  # the answer is a draft, which is read before it is delivered
 
     @property
     def is_held(self) -> bool:
@@ -36,7 +36,11 @@ class Plan:
     reason: str  # one word from a bounded set, so that it can be a header and a metric's label
     fallbacks: tuple[str, ...] = ()  # asked in turn, with no cap and no check, once a step has failed
     candidates: tuple[Candidate, ...] = ()  # in the config's order; empty when the encoder did not run
-    accept_from: float | None = None  # the least chance of being right at which the first draft is kept
+    accept_from: float | None = (
+        None  # the least chance of being right that keeps a first draft of the usual length
+    )
+    prompt_features: tuple[float, ...] = ()  # with the next, what `Router.read` needs of the request
+    loss_limit: float | None = None
     proposed: "Plan | None" = None  # routing's own plan, where this one took its place
 
     @property
@@ -55,7 +59,6 @@ class Draft:
     output_tokens: int  # as billed, reasoning included
     reasoning_tokens: int = 0
     mean_logprob: float | None = None
-    is_whole: bool = True  # False: only the start of a stream
     cut_off: bool = False  # by a limit of tokens that is not ours
     hit_cap: bool = False
 

@@ -38,10 +38,20 @@ class Forecast:
 
     p_success: Floats  # (prompts, backends), as are the next three
     output_tokens: Floats
-    cost_usd: Floats
+    cost_usd: Floats  # as the policy weighs it: see Router.forecast
     eligible: Bools
     familiar: Bools  # (prompts,)
     reference: int
+
+    def take(self, rows: Bools | Ints) -> "Forecast":
+        p_success, output_tokens, cost_usd = (
+            self.p_success[rows],
+            self.output_tokens[rows],
+            self.cost_usd[rows],
+        )
+        return Forecast(
+            p_success, output_tokens, cost_usd, self.eligible[rows], self.familiar[rows], self.reference
+        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,7 @@ class UtilityPolicy:
     # cap, any long enough request goes cheap however hard it is.
     cost_cap_usd: float = np.inf
     risk_weight: float = 0  # utility lost for each chance of faring otherwise than the reference would
-    share: float = 1  # of the prompts, drawn by lot, that are routed at all. The rest go to the reference
+    share: float = 1  # of the prompts, drawn at random, that are routed at all. The rest go to the reference
 
     def weighed_cost_usd(self, forecast: Forecast) -> Floats:
         excess = forecast.cost_usd[:, [forecast.reference]] / self.cost_cap_usd
@@ -70,7 +80,7 @@ class UtilityPolicy:
         best = _best(self.utility(forecast), forecast.eligible)
         if self.share == 1:
             return best
-        return np.where(_lots(forecast) < self.share, best, ReferencePolicy().choose(forecast))
+        return np.where(is_drawn(forecast, self.share), best, ReferencePolicy().choose(forecast))
 
 
 @dataclass(frozen=True)
@@ -102,11 +112,11 @@ def decide(policy: Policy, forecast: Forecast) -> Ints:
     return np.where(forecast.familiar, policy.choose(forecast), ReferencePolicy().choose(forecast))
 
 
-def _lots(forecast: Forecast) -> Floats:
-    """Even draws from 0 to 1. They are hashed from the prediction, so a prompt always gets the same one."""
+def is_drawn(forecast: Forecast, share: float) -> Bools:
+    """A random share of the prompts. The draw is hashed from the prediction, so it never changes."""
     bits = forecast.p_success.astype(np.float32).view(np.uint32).sum(axis=1, dtype=np.uint32)
-    lots: Floats = bits * np.uint32(2654435761) / 2**32
-    return lots
+    drawn: Bools = bits * np.uint32(2654435761) / 2**32 < share
+    return drawn
 
 
 def _best(merit: Floats, allowed: Bools) -> Ints:

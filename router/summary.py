@@ -1,12 +1,54 @@
 """Say in words what a policy does, and what to expect of it."""
 
-from proberoute.router.policies import PolicyConfig, ReferencePolicy, UtilityPolicy
+from collections.abc import Sequence
+from typing import Any
+
+from proberoute.router.plans import Plans
+from proberoute.router.policies import PolicyConfig
 from proberoute.router.promise import Promise
+from proberoute.router.tally import TOKENS_A_SECOND
 
 _FEW_PROMPTS = 1000
 
 
-def summarise(asked: PolicyConfig, promise: Promise | None, reference: str, is_estimate: bool) -> str:
+def summarise(
+    asked: PolicyConfig,
+    promise: Promise[Any] | None,
+    reference: str,
+    is_estimate: bool,
+    plans: Plans | None = None,
+    names: Sequence[str] = (),
+) -> str:
+    """`promise` is that for single calls."""
+    if not plans:
+        return _policy_in_words(asked, promise, reference, is_estimate)
+    summary = _policy_in_words(asked, plans.promise, reference, is_estimate)
+    summary += f" A plan may {recipe_in_words(plans, names)}."
+    if plans.tally.stream_wait_s:
+        summary += (
+            f" At {TOKENS_A_SECOND} tokens a second that adds {plans.tally.added_wait_s:.1f} s to the mean "
+            f"request, and {plans.tally.stream_wait_s:.1f} s before a stream's first word."
+        )
+    return (
+        f"{summary} With `verify: false`, one call a request, {_result_of(promise)}." if promise else summary
+    )
+
+
+def recipe_in_words(plans: Plans, names: Sequence[str]) -> str:
+    recipe, moves = plans.recipe, []
+    first, *others = [names[each] for each in recipe.drafters] or [""]
+    if first:
+        moves.append(f"check a draft by {first}")
+    if others:
+        moves.append(f"ask {' and then '.join(others)} for a second opinion")
+    if recipe.cap:
+        moves.append(f"stop {names[recipe.reference]} at {recipe.cap:,} tokens and use a cheaper answer")
+    return ", and ".join(moves)
+
+
+def _policy_in_words(
+    asked: PolicyConfig, promise: Promise[Any] | None, reference: str, is_estimate: bool
+) -> str:
     if promise is None:
         if asked.threshold is not None:
             return (
@@ -19,8 +61,8 @@ def summarise(asked: PolicyConfig, promise: Promise | None, reference: str, is_e
     else:
         points = round(asked.loss_limit * 100, 6)
         limit = f"at most {points:g} point{'s' * (points != 1)} of accuracy lost against {reference}"
-    result = result_of(promise)
-    if isinstance(promise.policy, ReferencePolicy):
+    result, share = _result_of(promise), getattr(promise.policy, "share", 0)
+    if not share:
         result = f"no cheaper routing can be shown to keep that, so everything goes to {reference}"
 
     if is_estimate:
@@ -31,9 +73,9 @@ def summarise(asked: PolicyConfig, promise: Promise | None, reference: str, is_e
     summary = f"Promise: {limit}, at 95% confidence. On {promise.prompts:,} held-out prompts {result}."
     if asked.max_mean_cost_usd is not None:
         return summary  # a budget saves only what it must, however many labels there are
-    if isinstance(promise.policy, UtilityPolicy) and promise.policy.share < 1:
-        share = f"{promise.policy.share:.0%} of requests, drawn by lot,"
-        summary += f" With so few labelled prompts, only {share} may leave {reference}."
+    if 0 < share < 1:
+        drawn = f"{share:.0%} of requests, drawn by lot,"
+        summary += f" With so few labelled prompts, only {drawn} may leave {reference}."
     if not promise.more_prompts and not promise.saving and promise.prompts < _FEW_PROMPTS:
         summary += f" A saving usually takes {_FEW_PROMPTS:,} labelled prompts or more."
     elif promise.more_prompts:
@@ -42,6 +84,6 @@ def summarise(asked: PolicyConfig, promise: Promise | None, reference: str, is_e
     return summary
 
 
-def result_of(promise: Promise) -> str:
+def _result_of(promise: Promise[Any]) -> str:
     change = f"{'lost' if promise.loss >= 0 else 'gained'} {abs(promise.loss) * 100:.1f} points"
     return f"it saved {promise.saving:.0%} and {change}"

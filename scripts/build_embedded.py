@@ -14,8 +14,8 @@ from benchmarks.public_sets import cell, print_row
 from proberoute.backends.embedded.config import embedded_config
 from proberoute.lab.evaluation.frontier import outcomes
 from proberoute.lab.predict import predict
-from proberoute.lab.statistics.bootstrap import Bootstrap
 from proberoute.lab.tables import read_results
+from proberoute.learn.fitting.bootstrap import Bootstrap
 from proberoute.probes.folder import save_probe
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.shipped import EMBEDDED_PROBE

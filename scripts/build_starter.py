@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from proberoute.lab.examples import Examples, training_examples
+from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import Results, read_results
 from proberoute.lab.train import train_probe
+from proberoute.learn.examples import Examples
 from proberoute.probes.conversation import estimate_tokens
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.folder import save_probe

@@ -44,7 +44,7 @@ def routers_choices(router: Router, prompts: Prompts) -> tuple[Floats, Dial]:
     prediction = router.probe.predict_from_states(
         cached_states(router.probe.encoder, prompts.texts), prompts.texts
     )
-    forecast, strong = router.forecast(prediction, prompts.input_tokens), router.reference
+    forecast, strong = router.forecast(prediction), router.reference
     costs = forecast.cost_usd.mean(axis=0)
     cheap = min((at for at in range(len(costs)) if at != strong), key=costs.__getitem__)
     saving_usd, loss = costs[strong] - costs[cheap], router.accuracy[strong] - router.accuracy[cheap]

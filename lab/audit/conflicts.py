@@ -12,8 +12,8 @@ from itertools import product
 import numpy as np
 
 from proberoute.lab.audit import crossing
-from proberoute.lab.statistics.bootstrap import Bootstrap, Draws, Figure, interval
-from proberoute.lab.statistics.metrics import auroc
+from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, interval
+from proberoute.learn.fitting.metrics import auroc
 from proberoute.probes.prediction import Bools, Floats, Ints
 
 CELLS = WRONG_REJECTED, WRONG_ENDORSED, RIGHT_REJECTED, RIGHT_ENDORSED = range(4)

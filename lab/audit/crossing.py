@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.stats import rankdata
 
-from proberoute.lab.fitting.regression import centred, leave_one_out, ridge, standardise
-from proberoute.lab.fitting.sweep import PENALTIES
-from proberoute.lab.statistics.bootstrap import Figure, ratio
 from proberoute.lab.tables import Prompts
+from proberoute.learn.fitting.bootstrap import Figure, ratio
+from proberoute.learn.fitting.regression import centred, leave_one_out, ridge, standardise
+from proberoute.learn.fitting.sweep import PENALTIES
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.prediction import Bools, Floats, Ints
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import binomtest, norm
 
-from proberoute.lab.statistics.bootstrap import Bootstrap, Draws, Figure, figure, interval, ratio
+from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, figure, interval, ratio
 from proberoute.probes.prediction import Floats
 
 Transition = Literal["gradual", "binary switch", "minimal change", "unstable"]

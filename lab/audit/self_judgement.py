@@ -9,8 +9,8 @@ from proberoute.lab.audit.crossing import rows_by_task
 from proberoute.lab.audit.judgements import Judgements
 from proberoute.lab.audit.reading import read_answers
 from proberoute.lab.audit.verdict import Verdict
-from proberoute.lab.statistics.bootstrap import Figure
 from proberoute.lab.statistics.wording import decimal, percent, ranged
+from proberoute.learn.fitting.bootstrap import Figure
 from proberoute.probes.prediction import Ints
 from proberoute.probes.spec import EncoderSpec
 

@@ -11,11 +11,11 @@ from proberoute.lab.audit import crossing
 from proberoute.lab.audit.task_sample import sample_tasks, varies
 from proberoute.lab.audit.verdict import Verdict
 from proberoute.lab.features import cached_states
-from proberoute.lab.fitting.regression import ridge
-from proberoute.lab.statistics.bootstrap import Bootstrap, Figure, interval
-from proberoute.lab.statistics.metrics import aurocs, mean_over_models
 from proberoute.lab.statistics.wording import decimal, ranged
 from proberoute.lab.tables import Results
+from proberoute.learn.fitting.bootstrap import Bootstrap, Figure, interval
+from proberoute.learn.fitting.metrics import aurocs, mean_over_models
+from proberoute.learn.fitting.regression import ridge
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.ngrams import log_length
 from proberoute.probes.prediction import Bools, Floats, Ints

@@ -10,10 +10,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
-from proberoute.lab.examples import Examples
-from proberoute.lab.fitting.calibration import calibrate
-from proberoute.lab.fitting.regression import cross_fit, sparse_ridge
-from proberoute.lab.fitting.views import View
+from proberoute.learn.examples import Examples
+from proberoute.learn.fitting.calibration import calibrate
+from proberoute.learn.fitting.regression import cross_fit, sparse_ridge
+from proberoute.learn.fitting.views import View
+from proberoute.probes.conversation import text_tokens
 from proberoute.probes.hashing import find_prompts
 from proberoute.probes.heads import Linear, read_outputs
 from proberoute.probes.ngrams import MAX_CHARS, log_length
@@ -68,7 +69,8 @@ def _predict(
     outputs = heads.held_out[rows]
     if new := np.flatnonzero(~trained_on).tolist():
         outputs[new] = features([texts[row] for row in new]) @ heads.linear.ngrams + heads.linear.bias
-    return Prediction(*read_outputs(outputs, np.nanmax(training.lengths, axis=0)), np.ones(len(texts), bool))
+    p_success, output_tokens = read_outputs(outputs, np.nanmax(training.lengths, axis=0))
+    return Prediction(p_success, output_tokens, np.ones(len(texts), bool), text_tokens(texts))
 
 
 def _word_counts(texts: Sequence[str]) -> sparse.csr_matrix:

@@ -9,9 +9,9 @@ from proberoute.lab.evaluation.frontier import Frontier
 from proberoute.lab.evaluation.lineup import Lineup, line_up
 from proberoute.lab.evaluation.promised import Outcome, points_of, promised_choices
 from proberoute.lab.evaluation.promotion import Gains, Promotion, advise
-from proberoute.lab.statistics import metrics
-from proberoute.lab.statistics.bootstrap import Bootstrap, Draws, Figure, figure, interval
 from proberoute.lab.tables import Results
+from proberoute.learn.fitting import metrics
+from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, figure, interval
 from proberoute.probes.errors import TableError
 from proberoute.probes.prediction import Floats, Ints
 from proberoute.probes.probe import Probe

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from proberoute.lab.examples import MIN_PROMPTS
 from proberoute.lab.features import cached_states
-from proberoute.lab.fitting.regression import cross_fit, ridge, standardise
-from proberoute.lab.statistics.bootstrap import Bootstrap, Draws, Figure, figure
-from proberoute.lab.statistics.metrics import spearman
 from proberoute.lab.tables import Results
+from proberoute.learn.examples import MIN_PROMPTS
+from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, figure
+from proberoute.learn.fitting.metrics import spearman
+from proberoute.learn.fitting.regression import cross_fit, ridge, standardise
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import Probe

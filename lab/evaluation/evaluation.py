@@ -20,10 +20,10 @@ from proberoute.lab.evaluation.promised import (
 from proberoute.lab.evaluation.routers import Predictor, Rival
 from proberoute.lab.evaluation.tasks import Task, describe_tasks
 from proberoute.lab.evaluation.verdict import Verdict, judge
-from proberoute.lab.evaluation.verify import Verify, describe_verify, verify_in_words
-from proberoute.lab.statistics import metrics
-from proberoute.lab.statistics.bootstrap import Bootstrap, Figure, interval
+from proberoute.lab.evaluation.verify import Verify, describe_verify, replay_plans
 from proberoute.lab.tables import Results
+from proberoute.learn.fitting import metrics
+from proberoute.learn.fitting.bootstrap import Bootstrap, Figure, interval
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.probe import Probe, SweepCell
 from proberoute.router.policies import DEFAULT_QUALITY_LOSS, PolicyConfig
@@ -59,7 +59,7 @@ class Evaluation:
     max_quality_loss: float
     promise: Outcome
     unfamiliar_share: Figure
-    verify: Verify | None  # if the probe has answer heads, and the table answers
+    verify: Verify | None  # if the probe has plans, and the table their answers
     routers: dict[str, Rival]
     apgr_from: str | None  # APGR runs from this model to the reference
     predictors: dict[str, Predictor]
@@ -96,10 +96,11 @@ def evaluate_probe(
     backends = describe_backends(lineup, chosen, aurocs, bootstrap)
     weak = routers.weak_backend(lineup, routed)
     counts = len(results), complete.sum(), lineup.trained_on.sum(), len(probe.held_out.hashes)
-    verify = describe_verify(lineup, blind, chosen, bootstrap)
-    verdict = judge(lineup, promise, backends, rivals, unfamiliar)
-    if verify:
-        verdict.details.extend(verify_in_words(verify))
+    planned = replay_plans(lineup, blind, chosen)
+    verify = planned and describe_verify(lineup, planned, chosen, bootstrap)
+    if verify and verify.is_default:  # the headline is what would be served
+        promise = verify.whole.promise
+    verdict = judge(lineup, promise, backends, rivals, unfamiliar, verify)
     return Evaluation(
         verdict=verdict,
         verify=verify,

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from proberoute.lab.statistics.bootstrap import Bootstrap, Draws, ratio
+from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, ratio
 from proberoute.probes.prediction import Floats, Ints
 from proberoute.router.policies import CascadePolicy, Policy, ReferencePolicy, UtilityPolicy, decide
-from proberoute.router.promise import Evidence
+from proberoute.router.promise import Evidence, cost_weights
 
 _THRESHOLDS = 200
 _MIXES = 1000  # between two models: a coarser grid would understate what a blind mix saves
@@ -52,7 +52,7 @@ class Frontier:
 
 
 def utility_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
-    weights = evidence.weights_to_try(UtilityPolicy(0))
+    weights = cost_weights(evidence.forecast)
     return trace([UtilityPolicy(float(weight)) for weight in weights], evidence, bootstrap)
 
 
@@ -89,7 +89,7 @@ def trace(policies: Sequence[Policy], evidence: Evidence, bootstrap: Bootstrap) 
     """A point for the reference, then one for each policy."""
     scores, costs_usd = np.empty((2, 1 + len(policies), len(evidence.score)))
     for at, policy in enumerate([ReferencePolicy(), *policies]):
-        scores[at], _, costs_usd[at] = evidence.under(policy)
+        scores[at], costs_usd[at] = evidence.under(policy)
     return Frontier(bootstrap.mean(scores.T), bootstrap.mean(costs_usd.T))
 
 

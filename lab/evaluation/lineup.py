@@ -9,9 +9,10 @@ import numpy as np
 
 from proberoute.lab.evaluation.baselines import length_prediction, tfidf_prediction
 from proberoute.lab.evaluation.bill import Bill
-from proberoute.lab.examples import MIN_PROMPTS, Examples, training_examples
+from proberoute.lab.examples import training_examples
 from proberoute.lab.predict import predict_unseen
 from proberoute.lab.tables import Results
+from proberoute.learn.examples import MIN_PROMPTS, Examples
 from proberoute.probes.errors import TableError
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
@@ -71,7 +72,7 @@ def line_up(
     columns = [probe.heads.index(name) if name in probe.heads else 0 for name in models]
     bill = Bill(results, prediction.output_tokens[:, columns], prices)
     router = Router(probe, [Offer(*priced) for priced in bill.prices.items()], reference, asked)
-    forecast = router.forecast(prediction, results.prompts.input_tokens)
+    forecast = router.forecast(prediction)
     cost_usd = bill.cost_usd(router, forecast)
 
     def priced(guess: Prediction) -> Forecast:

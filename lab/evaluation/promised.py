@@ -1,16 +1,15 @@
 """What the promise's policy really does with each prompt."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from proberoute.lab.evaluation.frontier import Frontier, outcomes
 from proberoute.lab.evaluation.lineup import Lineup
-from proberoute.lab.statistics.bootstrap import Bootstrap, Figure, interval
 from proberoute.lab.statistics.wording import negated, percent, points, ranged
+from proberoute.learn.fitting.bootstrap import Bootstrap, Figure, interval
 from proberoute.probes.prediction import Bools, Ints
-from proberoute.probes.probe import HeldOut, Probe
 from proberoute.router.policies import Forecast
 from proberoute.router.promise import Evidence
 from proberoute.router.router import Router
@@ -49,7 +48,7 @@ def blind_routers(lineup: Lineup) -> list[tuple[Bools, Router]]:
     folds = 10 if len(probe.held_out.hashes) < 20_000 else 4
     routers = [(~lineup.trained_on, router)]
     for fold in np.unique(lineup.hashes[lineup.trained_on] % folds):
-        rest = _only_with(probe, probe.held_out.hashes % folds != fold)
+        rest = probe.resting_on(probe.held_out.hashes % folds != fold)
         blind = Router(rest, router.offers, router.names[router.reference], lineup.asked)
         routers.append((lineup.trained_on & (lineup.hashes % folds == fold), blind))
     return routers
@@ -62,21 +61,9 @@ def promised_choices(lineup: Lineup, routers: list[tuple[Bools, Router]] | None 
     return chosen
 
 
-def _only_with(probe: Probe, rows: Bools) -> Probe:
-    """The probe, with only these of its held-out prompts to rest a promise on."""
-    if heads := probe.answer_heads:
-        heads = replace(
-            heads, score=heads.score[rows], p_whole=heads.p_whole[rows], p_streamed=heads.p_streamed[rows]
-        )
-    held_out = HeldOut(*(array[rows] for array in vars(probe.held_out).values()))
-    return replace(probe, held_out=held_out, answer_heads=heads)
-
-
 def evidence_of(lineup: Lineup, rows: Bools, forecast: Forecast | None = None) -> Evidence:
     """Some prompts' forecasts, the probe's unless others are given, beside what really happened."""
-    fields = vars(forecast or lineup.forecast)
-    taken = {name: value[rows] if isinstance(value, np.ndarray) else value for name, value in fields.items()}
-    return Evidence(Forecast(**taken), lineup.results.score[rows], lineup.cost_usd[rows])  # type: ignore[arg-type]
+    return Evidence(forecast or lineup.forecast, lineup.results.score, lineup.cost_usd).take(rows)
 
 
 def outcome_of(chosen: Ints, evidence: Evidence, bootstrap: Bootstrap) -> Outcome:

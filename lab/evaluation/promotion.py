@@ -5,8 +5,8 @@ from typing import Literal
 
 from proberoute.lab.evaluation.lineup import FEW_PROMPTS
 from proberoute.lab.evaluation.promised import Outcome, in_words
-from proberoute.lab.statistics.bootstrap import Figure
 from proberoute.lab.statistics.wording import allowance, decimal, negated, percent, points, ranged
+from proberoute.learn.fitting.bootstrap import Figure
 
 Advice = Literal["promote", "keep", "no_clear_difference", "neither"]
 

@@ -7,8 +7,8 @@ import numpy as np
 from proberoute.lab.evaluation import frontier
 from proberoute.lab.evaluation.lineup import Lineup
 from proberoute.lab.evaluation.promised import Outcome, evidence_of, points_of
-from proberoute.lab.statistics import metrics
-from proberoute.lab.statistics.bootstrap import Bootstrap, Draws, Figure, figure, interval
+from proberoute.learn.fitting import metrics
+from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, figure, interval
 from proberoute.probes.prediction import Ints
 
 _POINTS = 60

@@ -8,8 +8,9 @@ from proberoute.lab.evaluation.backends import Backend
 from proberoute.lab.evaluation.lineup import Lineup
 from proberoute.lab.evaluation.promised import Outcome, in_words
 from proberoute.lab.evaluation.routers import Rival
-from proberoute.lab.statistics.bootstrap import Figure
+from proberoute.lab.evaluation.verify import Verify, verify_in_words
 from proberoute.lab.statistics.wording import allowance, negated, percent, points, ranged
+from proberoute.learn.fitting.bootstrap import Figure
 
 Advice = Literal["route", "use_one_model", "try_one_model", "not_worth_it", "over_the_limit"]
 
@@ -31,6 +32,7 @@ def judge(
     backends: Sequence[Backend],
     rivals: Mapping[str, Rival],
     unfamiliar: Figure,
+    verify: Verify | None,
 ) -> Verdict:
     reference, limit = backends[lineup.router.reference], lineup.asked.loss_limit
     allowed = allowance(limit)
@@ -46,6 +48,10 @@ def judge(
     details = [
         f"Set beforehand to lose at most {allowed} against {reference.name}, routing {in_words(promise)}."
     ]
+    if verify:
+        details += verify_in_words(verify)
+    elif lineup.router.has_plans:
+        details.append("That is with one call a request. To measure its plans, add each model's `response`.")
     if limit < promise.loss.value and promise.loss.low <= limit:
         details.append("That loss is over the limit, though by no more than chance could explain.")
     best = min(backends, key=lambda backend: backend.alone.loss.value)
@@ -65,7 +71,9 @@ def judge(
             f"so they go to {reference.name}. Train on prompts like these."
         )
     if by_saving[0].alone.saving.value > 0:
-        details += _comparisons(lineup, promise, rivals)
+        details += _comparisons(
+            lineup, verify.prompt_alone if verify and verify.is_default else promise, rivals
+        )
 
     if single:
         details.insert(0, f"{single.name} alone {in_words(single.alone)}.")
@@ -106,11 +114,13 @@ def _looks_the_best_buy(alone: Outcome, promise: Outcome, limit: float) -> bool:
 
 
 def _comparisons(lineup: Lineup, promise: Outcome, rivals: Mapping[str, Rival]) -> Iterator[str]:
+    router = lineup.router
     names = {"blind_mix": "a blind mix of models", "tfidf": "a TF-IDF router"}
     shown = {label: rivals[name] for name, label in names.items() if name in rivals}
     if promise.saving.value >= _WORTHWHILE:
         leads = (_lead(rival.promise_is_better_by, label) for label, rival in shown.items())
-        yield f"For the same bill it is {', and '.join(leads)}."
+        opening = "With one call a request, for" if router.has_plans else "For"
+        yield f"{opening} the same bill it is {', and '.join(leads)}."
     others = " and ".join(
         f"{label} {ranged(rival.hindsight_saving, percent)}" for label, rival in shown.items()
     )
@@ -119,9 +129,9 @@ def _comparisons(lineup: Lineup, promise: Outcome, rivals: Mapping[str, Rival]) 
         f"{ranged(rivals['utility'].hindsight_saving, percent)}, {others}. These are best cases."
     )
     if (
-        (served := lineup.router.promise)
+        (served := router.plans.promise if router.plans else router.promise)
         and served.more_prompts
-        and not lineup.router.probe.card.stands_for_any_pair
+        and not router.probe.card.stands_for_any_pair
     ):
         more, saving = float(f"{served.more_prompts:.2g}"), served.saving_with_more
         yield f"About {more:,.0f} more labelled prompts might let the promise save {saving:.0%}."

@@ -1,4 +1,4 @@
-"""What `verify: true` would do: check a cheap draft, and escalate if it fails."""
+"""What plans would do: check drafts, ask for second opinions, and cap the reference."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,16 +9,20 @@ from proberoute.lab.evaluation.frontier import Frontier
 from proberoute.lab.evaluation.lineup import Lineup
 from proberoute.lab.evaluation.promised import Outcome, evidence_of, in_words, points_of
 from proberoute.lab.predict import check_unseen
-from proberoute.lab.statistics import metrics
-from proberoute.lab.statistics.bootstrap import Bootstrap, Figure, figure, interval
 from proberoute.lab.statistics.wording import percent, ranged
+from proberoute.learn.fitting import metrics
+from proberoute.learn.fitting.bootstrap import Bootstrap, Figure, figure, interval
+from proberoute.probes.answers.checks import Checks
+from proberoute.probes.errors import ConfigError
 from proberoute.probes.prediction import Bools, Floats, Ints
+from proberoute.router.recorded import Recorded
+from proberoute.router.replay import Script, replay
 from proberoute.router.router import Router
-from proberoute.router.verify import CheckedEvidence, CheckingRouter
+from proberoute.router.tally import TOKENS_A_SECOND, Role, Tally, waits_s
 
 
 @dataclass(frozen=True)
-class Reading:
+class CheckSkill:
     """How well one model's answers are told right from wrong."""
 
     name: str
@@ -29,98 +33,161 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class StepUse:
+    """Shares and means are of all requests."""
+
+    backend: str
+    role: Role
+    max_output_tokens: int | None
+    asked_share: float
+    delivered_share: float
+    cost_usd: float
+
+
+@dataclass(frozen=True)
 class Cascade:
-    promise: Outcome  # with every draft paid for
+    promise: Outcome  # with every call paid for
     saves_more_by: Figure  # than routing by the prompt alone; paired, as is the next
     loses_more_by: Figure
     checked_share: Figure
-    escalated_share: Figure
-    models: list[Reading]
+    escalated_share: Figure  # the first backend's answer was not the one delivered
+    added_wait_s: Figure
+    models: list[CheckSkill]
 
 
 @dataclass(frozen=True)
 class Verify:
-    prompts: int  # with a score for every model, and an answer from each that may draft
+    prompts: int  # with a score for every model, and all the answers that a plan could need
+    is_default: bool  # False: the probe is of format 1, and needs `verify: true`
     prompt_alone: Outcome
     whole: Cascade
-    streamed: Cascade
+    streamed: Cascade  # the same plans, but a held answer must end before its first word is sent
+    steps: list[StepUse]  # of the served policy
 
 
-def describe_verify(
-    lineup: Lineup, routers: Sequence[tuple[Bools, Router]], chosen: Ints, bootstrap: Bootstrap
-) -> Verify | None:
-    """None without answer heads, or without answers. `routers` are the ones that `chosen` came from."""
-    router, heads = lineup.router, lineup.router.probe.answer_heads
-    if heads is None or lineup.results.responses is None:
+@dataclass(frozen=True)
+class Planned:
+    """What plans do with each prompt of a lineup. Where `rows` is False it cannot be known."""
+
+    rows: Bools
+    score: Floats
+    cost_usd: Floats
+    backend: Ints  # whose answer is delivered
+    checked: Floats
+    escalated: Floats
+    waits_s: Floats  # (2, prompts): for whole replies, and for streams
+    checks: Checks
+    steps: list[StepUse]
+
+
+def replay_plans(lineup: Lineup, routers: Sequence[tuple[Bools, Router]], chosen: Ints) -> Planned | None:
+    """None if the probe has no plans, or the table lacks their answers. `chosen` has the single calls."""
+    served = _with_plans(lineup.router)
+    if not (served.plans and served.checks and lineup.results.responses is not None):
         return None
-    can_draft = heads.covered[router.heads] & (router.calls == 1)
-    can_draft[router.reference] = False
-    readings = [check_unseen(router.probe, lineup.results, streams) for streams in (False, True)]
-    rows = lineup.complete & np.isfinite(readings[0][0][:, can_draft]).all(axis=1)
-    if not (can_draft.any() and rows.any()):
+    blind = [(own, _with_plans(router) if router is not lineup.router else served) for own, router in routers]
+    recipes = [each.plans.recipe for each in (served, *(router for _, router in blind)) if each.plans]
+    drafters = sorted({backend for recipe in recipes for backend in recipe.drafters})
+    checks = check_unseen(served, lineup.results, lineup.forecast.p_success, drafters)
+    every = np.ones(len(chosen), bool)
+    recorded = Recorded.of(evidence_of(lineup, every), checks, served.heads, served.prices, drafters)
+    needed = [each.p_right for each in recorded.verdicts.values()]
+    needed += [recorded.output_tokens[:, served.reference] for recipe in recipes if recipe.cap]
+    if not (rows := lineup.complete & np.isfinite(needed).all(axis=0)).any():
         return None
 
+    picks = np.arange(len(chosen)), chosen
+    score, cost_usd, backend = lineup.results.score[picks], lineup.cost_usd[picks], chosen.copy()
+    checked, escalated, waits = *np.zeros((2, len(rows))), np.zeros((2, len(rows)))
+    for own, router in blind:
+        if router.plans and (own := own & rows).any():
+            recipe = router.plans.recipe
+            run = replay(router.plans.policy, script := Script(recipe, recorded.take(own)))
+            score[own], cost_usd[own], waits[:, own] = run.score, run.cost_usd, waits_s(script, run)
+            backend[own] = np.array(recipe.backends)[run.delivered]
+            checked[own] = run.asked[:, : recipe.capped_step].any(axis=1)
+            escalated[own] = run.asked.argmax(axis=1) != run.delivered
+    script = Script(served.plans.recipe, recorded.take(rows))
+    steps = [
+        StepUse(
+            served.names[each.backend],
+            each.role,
+            each.max_output_tokens,
+            each.asked,
+            each.delivered,
+            each.cost_usd,
+        )
+        for each in Tally.of(script, replay(served.plans.policy, script)).steps
+    ]
+    return Planned(rows, score, cost_usd, backend, checked, escalated, waits, checks, steps)
+
+
+def describe_verify(lineup: Lineup, planned: Planned, chosen: Ints, bootstrap: Bootstrap) -> Verify:
+    rows, reference = planned.rows, lineup.router.reference
     routed, picks = bootstrap.take(rows), (np.flatnonzero(rows), chosen[rows])
-    cascades = []
-    for streams, (p_right, answer_score) in zip((False, True), readings, strict=True):
-        score, cost_usd, checked, rejected = _cascade(lineup, routers, rows, streams, p_right, answer_score)
-        # Three points: the reference alone, routing by the prompt, the cascade.
-        scores, costs = (
-            routed.mean(np.column_stack([real[rows, router.reference], real[picks], own]))
-            for real, own in ((lineup.results.score, score), (lineup.cost_usd, cost_usd))
+    # Three points: the reference alone, routing by the prompt, the plans.
+    scores, costs = (
+        routed.mean(np.column_stack([real[rows, reference], real[picks], own[rows]]))
+        for real, own in ((lineup.results.score, planned.score), (lineup.cost_usd, planned.cost_usd))
+    )
+    both, skills = Frontier(scores, costs), list(_skills(lineup, planned.checks, bootstrap))
+    prompt_alone, promise = points_of(both, (1, 2))
+    whole, streamed = (
+        Cascade(
+            promise,
+            saves_more_by=interval(both.saving[:, 2] - both.saving[:, 1]),
+            loses_more_by=interval(both.loss[:, 2] - both.loss[:, 1]),
+            checked_share=interval(routed.mean(planned.checked[rows])),
+            escalated_share=interval(routed.mean(planned.escalated[rows])),
+            added_wait_s=interval(routed.mean(waits[rows])),
+            models=skills,
         )
-        both = Frontier(scores, costs)
-        prompt_alone, promise = points_of(both, (1, 2))
-        cascades.append(
-            Cascade(
-                promise,
-                saves_more_by=interval(both.saving[:, 2] - both.saving[:, 1]),
-                loses_more_by=interval(both.loss[:, 2] - both.loss[:, 1]),
-                checked_share=interval(routed.mean(checked)),
-                escalated_share=interval(routed.mean(rejected)),
-                models=list(_readings(lineup, p_right, answer_score, bootstrap)),
-            )
-        )
-    return Verify(int(rows.sum()), prompt_alone, *cascades)
+        for waits in planned.waits_s
+    )
+    return Verify(int(rows.sum()), lineup.router.has_plans, prompt_alone, whole, streamed, planned.steps)
 
 
 def verify_in_words(verify: Verify) -> Iterator[str]:
-    for opening, cascade in (("With `verify: true` it", verify.whole), ("On streams it", verify.streamed)):
-        checked, escalated = percent(cascade.checked_share.value), percent(cascade.escalated_share.value)
+    plans = verify.whole
+    opening = "With plans" if verify.is_default else "With `verify: true`"
+    yield (
+        f"{opening} it {in_words(plans.promise)}, every call paid for. At {TOKENS_A_SECOND} tokens a second "
+        f"that adds {plans.added_wait_s.value:.1f} s to the mean request, and "
+        f"{verify.streamed.added_wait_s.value:.1f} s before a stream's first word."
+    )
+    yield (
+        f"With one call a request it {in_words(verify.prompt_alone)}. Plans change the saving by "
+        f"{ranged(plans.saves_more_by, percent)} of the bill."
+    )
+    for step in verify.steps:
+        cap = f", up to {step.max_output_tokens:,} tokens" if step.max_output_tokens else ""
         yield (
-            f"{opening} {in_words(cascade.promise)}, drafts paid for. It checks {checked} of requests and "
-            f"escalates {escalated}. Against routing by the prompt alone, the saving changes by "
-            f"{ranged(cascade.saves_more_by, percent)} of the bill."
+            f"Step: {step.backend} ({step.role}{cap}) is asked on {percent(step.asked_share)} of requests, "
+            f"answers {percent(step.delivered_share)}, and costs ${1000 * step.cost_usd:.3g} in a thousand."
         )
 
 
-def _cascade(
-    lineup: Lineup,
-    routers: Sequence[tuple[Bools, Router]],
-    rows: Bools,
-    streams: bool,
-    p_right: Floats,
-    answer_score: Floats,
-) -> Floats:
-    """Four arrays over `rows`: the score, the cost, whether it was checked, whether it was rejected."""
-    found = np.zeros((4, len(rows)))
-    for own, plain in routers:
-        if (own := own & rows).any():
-            router = CheckingRouter(plain, streams)
-            evidence = CheckedEvidence.of(
-                evidence_of(lineup, own), router.drafters, p_right[own], answer_score[own]
-            )
-            score, _, cost_usd = evidence.under(router.policy)
-            found[:, own] = score, cost_usd, *evidence.moves(router.policy)[1:]
-    return found[:, rows]
+def _with_plans(router: Router) -> Router:
+    """A probe of format 1 is shown as it would be with `verify: true`."""
+    probe = router.probe
+    if probe.checks or not probe.answer_heads:
+        return router
+    checking = Router(probe, router.offers, router.names[router.reference], router.asked, verify=True)
+    try:
+        return checking if checking.has_plans else router
+    except ConfigError:
+        return router
 
 
-def _readings(lineup: Lineup, p_right: Floats, score: Floats, bootstrap: Bootstrap) -> Iterator[Reading]:
-    for at, name in enumerate(lineup.router.names):
-        if (rows := np.isfinite(p_right[:, at] + score[:, at])).any():
-            truth = score[rows, at], bootstrap.take(rows)
+def _skills(lineup: Lineup, checks: Checks, bootstrap: Bootstrap) -> Iterator[CheckSkill]:
+    for at, (name, head) in enumerate(zip(lineup.router.names, lineup.router.heads, strict=True)):
+        if not checks.drafts[head]:
+            continue
+        p_right, score = checks.p_right[:, checks.place(head)].clip(min=0), checks.score[:, head]
+        if (rows := np.isfinite(p_right + score)).any():
+            truth = score[rows], bootstrap.take(rows)
             auroc, before = (
-                metrics.auroc(each[rows, at], *truth) for each in (p_right, lineup.forecast.p_success)
+                metrics.auroc(each[rows], *truth) for each in (p_right, lineup.forecast.p_success[:, at])
             )
-            ece = metrics.ece(p_right[rows, at], *truth)
-            yield Reading(name, int(rows.sum()), figure(auroc), figure(auroc - before), interval(ece))
+            ece = metrics.ece(p_right[rows], *truth)
+            yield CheckSkill(name, int(rows.sum()), figure(auroc), figure(auroc - before), interval(ece))

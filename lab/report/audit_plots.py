@@ -12,7 +12,7 @@ from proberoute.lab.audit.conflicts import Conflicts, Setting
 from proberoute.lab.audit.curve import RANKS, Curve
 from proberoute.lab.audit.transfer import Task
 from proberoute.lab.report.plots import INK, LOOK, as_svg, new_axes
-from proberoute.lab.statistics.bootstrap import Figure
+from proberoute.learn.fitting.bootstrap import Figure
 from proberoute.probes.heads import sigmoid
 from proberoute.probes.prediction import Floats
 

@@ -12,8 +12,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 
 from proberoute.lab.evaluation.backends import Backend, ReliabilityBin
 from proberoute.lab.evaluation.promised import Outcome
-from proberoute.lab.statistics.bootstrap import Figure
 from proberoute.lab.statistics.wording import negated
+from proberoute.learn.fitting.bootstrap import Figure
 
 Place = Callable[[Outcome], tuple[Figure, Figure]]
 

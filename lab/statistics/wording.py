@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from proberoute.lab.statistics.bootstrap import Figure
+from proberoute.learn.fitting.bootstrap import Figure
 
 __all__ = ["ROUTER_NAMES", "decimal", "dollars_a_thousand", "negated", "percent", "points", "ranged"]
 

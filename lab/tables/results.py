@@ -18,6 +18,8 @@ from proberoute.probes.errors import TableError
 from proberoute.probes.names import canonical_name
 from proberoute.probes.prediction import Floats
 
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "incomplete")
+
 
 @dataclass(frozen=True)
 class Results:
@@ -33,6 +35,8 @@ class Results:
     sampled: dict[str, Sampling] = field(default_factory=dict)  # the models that are samples of another
     responses: NDArray[np.object_] | None = None  # only if asked for: one answer's text, or None
     response_score: Floats | None = None  # that very answer's, where `score` may be a mean
+    response_tokens: Floats | None = None  # and its output_tokens
+    mean_logprob: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.prompts)
@@ -73,21 +77,41 @@ def read_results(path: Path, models: Sequence[str] | None = None, *, responses: 
 
 
 def _with_responses(results: Results, cells: Cells, indexes: list[pl.Series]) -> Results:
-    """Of rows that repeat a prompt and model, the first with a response and its score."""
-    own = cells.numbers("response_score", highest=1) if "response_score" in cells.table else None
-    score = cells.numbers("score", highest=1)
-    if own is not None:  # a table may join rows of one sample to rows of several
-        score = own.zip_with(own.is_not_null() | (cells.numbers("samples").fill_null(1) > 1), score)
-    text = cells.texts("response")
+    """Of rows that repeat a prompt and model, the first with a score and, if any has one, a response."""
+    is_one = (
+        cells.numbers("samples").fill_null(1) <= 1
+    )  # a table may join rows of one sample to rows of several
+    score, tokens = cells.numbers("score", highest=1), cells.numbers("output_tokens")
+    if "response_score" in cells.table:
+        own = cells.numbers("response_score", highest=1)
+        score = own.zip_with(own.is_not_null() | ~is_one, score)
+    is_cut = cells.spellings("finish_reason").is_in(_CUT_OFF).fill_null(False)
+    columns = [
+        cells.texts("response").set(is_cut, ""),
+        score.alias("score"),
+        tokens.set(~is_one, None),
+        cells.words("mean_logprob").cast(pl.Float64, strict=False).clip(-100, 0),
+    ]
     rows = (
-        pl.DataFrame([*indexes, text, score.alias("score")])
-        .drop_nulls()
+        pl.DataFrame([*indexes, *columns])
+        .drop_nulls(["model", "score"])
+        .sort(pl.col("response").is_null(), maintain_order=True)
         .unique(["id", "model"], keep="first")
     )
     cells_at = rows["id"].to_numpy(), rows["model"].to_numpy()
-    responses, scores = np.full(results.score.shape, None, object), np.full(results.score.shape, np.nan)
-    responses[cells_at], scores[cells_at] = rows["response"].to_numpy(), rows["score"].to_numpy()
-    return replace(results, responses=responses, response_score=scores)
+    responses, numbers = (
+        np.full(results.score.shape, None, object),
+        np.full((3, *results.score.shape), np.nan),
+    )
+    responses[cells_at] = rows["response"].to_numpy()
+    numbers[:, *cells_at] = rows.select("score", "output_tokens", "mean_logprob").to_numpy().T
+    return replace(
+        results,
+        responses=responses,
+        response_score=numbers[0],
+        response_tokens=numbers[1],
+        mean_logprob=numbers[2],
+    )
 
 
 def _choose_models(cells: Cells, wanted: Sequence[str] | None) -> tuple[str, ...]:

@@ -14,7 +14,6 @@ from proberoute.probes.tokens import ends_of
 
 # Means over: the prompt, the answer, its last tokens, the tokens of its final answer, and its end.
 POOLINGS = ("prompt", "answer", "tail", "exact", "end")
-START_CHARS = 512  # how much of a streamed answer is read: about 128 tokens
 _TAIL_TOKENS = 16
 _READ_CHARS = 4096
 _BATCH = 8
@@ -24,11 +23,6 @@ _BATCH = 8
 class Answer:
     prompt: str
     text: str
-    is_whole: bool = True
-
-    def as_streamed(self) -> "Answer":
-        """What a check has to go on when the answer is streamed."""
-        return self if len(self.text) <= START_CHARS else Answer(self.prompt, self.text[:START_CHARS], False)
 
 
 @dataclass(frozen=True)
@@ -62,7 +56,7 @@ def lay_out(encoder: Encoder, answer: Answer) -> Layout:
     question, text = (ends_of(each, _READ_CHARS) for each in (answer.prompt, without_thinking(answer.text)))
     tokens, offsets = encoder.tokenizer.with_offsets(text, ANSWER_BUDGET)
     before = [*spec.opening, *prompt, *spec.closing]
-    ids = [*before, *tokens, *(spec.closing[:1] if answer.is_whole else ())]
+    ids = [*before, *tokens, *spec.closing[:1]]
 
     final, end = final_answer_span(text, question), [len(ids) - 1]
     written = range(len(before), len(before) + len(tokens))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from proberoute.backends.samples.picking import Picker, majority
-from proberoute.lab.answers import Graded, with_answer_heads
+from proberoute.learn.answers import Graded, with_answer_heads
 from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.hashing import prompt_hashes

@@ -5,12 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from proberoute.lab.answers import graded_answers
 from proberoute.lab.examples import training_examples
-from proberoute.lab.fitting.answers import fit_answer_head
 from proberoute.lab.predict import prediction_table
 from proberoute.lab.tables import read_prompts_and_responses, read_results
-from proberoute.probes.answers.descriptor import POOLINGS, START_CHARS, Answer, describe, lay_out
+from proberoute.lab.train import train_on_table
+from proberoute.learn.answers import graded_answers
+from proberoute.learn.fitting.answers import fit_answer_head
+from proberoute.probes.answers.descriptor import POOLINGS, Answer, describe, lay_out
 from proberoute.probes.answers.workings import FACTS, facts
 from proberoute.probes.errors import ProbeError, TableError
 from proberoute.probes.folder import load_probe, save_probe
@@ -40,9 +41,9 @@ def test_only_a_sum_that_is_surely_wrong_counts(text, is_wrong):
 
 
 @settings(max_examples=25, derandomize=True, database=None, deadline=None)
-@given(st.text("0123456789+-*/=.,$ x()%é", max_size=80), st.booleans())
-def test_any_answer_has_a_finite_descriptor(text, is_whole):
-    assert np.isfinite(describe(planted_with_answers().encoder, [Answer(text[::-1], text, is_whole)])).all()
+@given(st.text("0123456789+-*/=.,$ x()%é", max_size=80))
+def test_any_answer_has_a_finite_descriptor(text):
+    assert np.isfinite(describe(planted_with_answers().encoder, [Answer(text[::-1], text)])).all()
 
 
 def test_the_descriptor_has_one_size_and_reads_a_bounded_part():
@@ -50,7 +51,6 @@ def test_the_descriptor_has_one_size_and_reads_a_bounded_part():
     answers = [Answer("Hi", ""), Answer("Why? " * 10**5, "Because 1 + 1 = 2 \ud800 " * 10**5)]
     assert describe(encoder, answers).shape == (2, len(POOLINGS) * 576 + len(FACTS))
     assert len(lay_out(encoder, answers[1]).ids) == encoder.spec.max_tokens
-    assert len(answers[1].as_streamed().text) == START_CHARS
 
 
 def test_the_exact_tokens_are_those_of_the_final_answer():
@@ -65,7 +65,7 @@ def test_the_exact_tokens_are_those_of_the_final_answer():
 def test_the_answer_shows_what_the_prompt_cannot_and_survives_the_folder(tmp_path):
     save_probe(planted_with_answers(), tmp_path)
     probe = load_probe(tmp_path)
-    answers = [Answer(TOSS_UP, text * times).as_streamed() for times in (1, 20) for text in (SURE, UNSURE)]
+    answers = [Answer(TOSS_UP, text * times) for times in (1, 13) for text in (SURE, UNSURE)]
     assert 0.3 < probe.predict([TOSS_UP]).p_success[0, 0] < 0.8
     assert probe.check_answers(answers, ["cheap"] * 4) == pytest.approx([1, 0, 1, 0], abs=0.2)
     assert probe.version == planted_with_answers().version
@@ -99,12 +99,13 @@ def results_file(path, **columns):
 def test_training_reads_no_test_answer_and_asks_for_responses(tmp_path):
     split = pl.Series(["test"] * 10 + ["train"] * 40)
     results = results_file(tmp_path / "r.csv", response=pl.col("id").cast(str), split=split)
-    graded = graded_answers(results, training_examples(results))[0]
+    graded = graded_answers(training_examples(results))[0]
     assert sorted(int(answer.text) for answer in graded.answers) == list(range(10, 50))
     assert graded.score.tolist() == [int(answer.text) % 2 for answer in graded.answers]
     bare = results_file(tmp_path / "r.csv")
+    assert not graded_answers(training_examples(bare))
     with pytest.raises(TableError, match="`response` column"):
-        graded_answers(bare, training_examples(bare))
+        train_on_table(tmp_path / "r.csv", None, {}, answers=True, load_encoder=None)
 
 
 def test_predict_adds_the_chance_of_each_answer_given(tmp_path):

@@ -2,7 +2,6 @@
 
 import random
 
-import numpy as np
 import polars as pl
 import pytest
 import yaml
@@ -80,8 +79,8 @@ def test_resampling_is_chosen_only_where_it_helps_and_costs_five_calls(folder):
     for decision in decisions:
         one, _, five = decision.candidates
         assert five.cost_usd == pytest.approx(5 * one.cost_usd, rel=0.02)
-    capped = routing.forecast(routing.probe.predict(EASY[:1]), np.array([20]), max_output_tokens=4)
-    assert capped.output_tokens.tolist() == [[4, 4, 20]]
+    capped = routing.plan(routing.probe.predict(EASY[:1]), 20, max_output_tokens=4)
+    assert [each.output_tokens for each in capped.candidates] == [4, 4, 20]
 
 
 def test_the_promise_rests_on_predictions_shaped_as_the_served_ones(folder):

@@ -8,7 +8,7 @@ import pytest
 from proberoute.lab.evaluation.lineup import line_up
 from proberoute.lab.evaluation.promised import blind_routers
 from proberoute.lab.report.text import as_json, as_verdict
-from proberoute.lab.statistics.bootstrap import Figure
+from proberoute.learn.fitting.bootstrap import Figure
 from proberoute.probes.errors import ConfigError, TableError
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price

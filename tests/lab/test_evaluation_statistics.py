@@ -5,8 +5,8 @@ from sklearn.metrics import roc_auc_score
 
 from proberoute.lab.evaluation import frontier
 from proberoute.lab.evaluation.baselines import length_prediction, tfidf_prediction
-from proberoute.lab.statistics import metrics
-from proberoute.lab.statistics.bootstrap import Bootstrap, Figure, figure
+from proberoute.learn.fitting import metrics
+from proberoute.learn.fitting.bootstrap import Bootstrap, Figure, figure
 from proberoute.router.policies import Forecast
 from proberoute.router.promise import Evidence
 from tests.probes.planted import examples_of

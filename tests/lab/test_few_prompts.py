@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from proberoute.lab.fitting.answers import fit_answer_head
-from proberoute.lab.fitting.calibration import calibrate
-from proberoute.lab.fitting.sweep import try_layer
-from proberoute.lab.fitting.views import layer_view
-from proberoute.lab.statistics.metrics import mean_auroc
+from proberoute.learn.fitting.answers import fit_answer_head
+from proberoute.learn.fitting.calibration import calibrate
+from proberoute.learn.fitting.metrics import mean_auroc
+from proberoute.learn.fitting.sweep import try_layer
+from proberoute.learn.fitting.views import layer_view
 
 
 def test_held_out_auroc_on_forty_random_labels_is_neither_low_nor_high():

@@ -11,13 +11,13 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from proberoute.lab.examples import training_examples
 from proberoute.lab.features import cached_states
-from proberoute.lab.fitting.regression import leave_one_out, logistic, ridge, sparse_ridge, standardise
-from proberoute.lab.fitting.sweep import first_within_noise, try_layer
 from proberoute.lab.predict import predict, predict_unseen
-from proberoute.lab.statistics.metrics import mean_auroc
 from proberoute.lab.tables import read_results
 from proberoute.lab.train import encoder_spec, train_probe
 from proberoute.lab.train_summary import print_summary
+from proberoute.learn.fitting.metrics import mean_auroc
+from proberoute.learn.fitting.regression import leave_one_out, logistic, ridge, sparse_ridge, standardise
+from proberoute.learn.fitting.sweep import first_within_noise, try_layer
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.errors import EncoderError, TableError
 from proberoute.probes.folder import save_probe

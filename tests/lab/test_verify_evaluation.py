@@ -18,9 +18,8 @@ def test_a_check_that_reads_the_answer_saves_what_the_prompt_cannot(tmp_path):
     scores, predicted = {"cheap": right, "strong": np.ones(400)}, {"cheap": 0.6, "strong": 0.99}
     case = Case(tmp_path, neutral_texts(400), scores, predicted, response="An answer.")
     score = case.probe.held_out.score * [1, np.nan]
-    # A whole answer gives itself away, and its start shows nothing.
     bias, nothing = np.array([[0, 0], [np.nan] * 2]), np.zeros(1)
-    heads = AnswerHeads(nothing, bias, score, 0.01 + 0.98 * score, 0.6 + 0 * score, nothing)
+    heads = AnswerHeads(nothing, bias, score, 0.01 + 0.98 * score, nothing)
     case.table.write_parquet(case.path)
     results = read_results(case.path, responses=True)
     evaluation = evaluate_probe(results, replace(case.probe, answer_heads=heads), PRICES, None, 0.03)
@@ -29,13 +28,9 @@ def test_a_check_that_reads_the_answer_saves_what_the_prompt_cannot(tmp_path):
     assert (whole.checked_share.value, whole.escalated_share.value, whole.promise.loss.value) == (1, 0.4, 0)
     assert whole.promise.saving.value == pytest.approx(1 - 0.1 - 0.4)  # every draft is paid for
     assert evaluation.verify.prompt_alone == evaluation.promise and whole.saves_more_by.low > 0.4
-    assert (streamed.checked_share.value, streamed.saves_more_by.value) == (0, 0)
+    assert streamed.promise == whole.promise
     [cheap] = whole.models
-    assert (cheap.auroc.value, cheap.auroc_over_prompt_alone.value, streamed.models[0].auroc.value) == (
-        1,
-        0.5,
-        0.5,
-    )
+    assert (cheap.auroc.value, cheap.auroc_over_prompt_alone.value) == (1, 0.5)
     assert "With `verify: true` it saves 50.0%" in as_verdict(evaluation)
     write_report(evaluation, "results", tmp_path / "report.html")
-    assert "Checking whole answers" in (tmp_path / "report.html").read_text()
+    assert "Plans of several calls" in (tmp_path / "report.html").read_text()

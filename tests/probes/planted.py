@@ -6,8 +6,8 @@ import random
 
 import numpy as np
 
-from proberoute.lab.examples import Examples
 from proberoute.lab.train import train_probe
+from proberoute.learn.examples import Examples
 from proberoute.probes.checkpoint import DEFAULT_ENCODER, DEFAULT_REVISION
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.folder import save_probe

@@ -6,8 +6,8 @@ import random
 
 import numpy as np
 
-from proberoute.lab.answers import Graded, with_answer_heads
 from proberoute.lab.train import train_probe
+from proberoute.learn.answers import Graded, with_answer_heads
 from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.encoder import Encoder
 from tests.probes import planted

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from proberoute.lab.answers import Graded, with_answer_heads
+from proberoute.learn.answers import Graded, with_answer_heads
 from proberoute.probes.answers.descriptor import Answer
 from tests.probes.planted import TRAINING_EASY, planted
 

@@ -56,7 +56,7 @@ def test_tensors_of_another_probe_are_reported(folder, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda card: card.update(format_version=2), "format version 2"),
+        (lambda card: card.update(format_version=3), "format version 3"),
         (lambda card: card.pop("heads"), "heads: Field required"),
         (lambda card: card["heads"].reverse(), "does not match"),
         (lambda card: card["encoder"].update(layers=[5]), "does not match"),

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -5,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from proberoute import ProberouteError, Router
+from proberoute.probes.conversation import estimate_tokens
 from proberoute.probes.folder import load_probe
 from proberoute.probes.shipped import STARTER_PROBE
 from proberoute.router.policies import PolicyConfig
@@ -40,7 +42,7 @@ router = Router.from_config({str(tmp_path / "router.yaml")!r})
 print(router.route([{{"role": "user", "content": {EASY[0]!r}}}]).backend, "torch" in sys.modules)
 """
     printed = subprocess.check_output(
-        [sys.executable, "-c", code], text=True, env={"PROBEROUTE_DEVICE": "cpu"}
+        [sys.executable, "-c", code], text=True, env=os.environ | {"PROBEROUTE_DEVICE": "cpu"}
     )
     assert printed.split() == ["small", "False"]
 
@@ -48,17 +50,18 @@ print(router.route([{{"role": "user", "content": {EASY[0]!r}}}]).backend, "torch
 def test_cost_comes_from_the_requests_own_input_and_expected_output():
     router = Router(planted(), OFFERS, policy=PolicyConfig(cost_weight=100))
     easy, hard = (
-        router.explain(router.probe.predict([text]), 1000).candidates[1] for text in (EASY[0], HARD[0])
+        router.plan(router.probe.predict([text]), 1000).candidates[1] for text in (EASY[0], HARD[0])
     )
     assert (easy.output_tokens, hard.output_tokens) == pytest.approx((20, 200), rel=0.15)
     assert hard.cost_usd == pytest.approx((1000 * 2 + hard.output_tokens * 8) / 1e6)
-    assert hard.utility == pytest.approx(hard.p_success - 100 * hard.cost_usd)
+    as_tested_usd = (estimate_tokens([{"content": HARD[0]}]) * 2 + hard.output_tokens * 8) / 1e6
+    assert hard.utility == pytest.approx(hard.p_success - 100 * as_tested_usd)
 
 
 def test_cached_input_price_tiers_and_the_output_limit_change_the_cost():
     tiered = CHEAP.model_copy(update={"above": {500: Price(input=1, output=4)}})
     router = Router(planted(), [Offer("cheap", tiered), OFFERS[1]])
-    decision = router.explain(
+    decision = router.plan(
         router.probe.predict(HARD[:1]), 1000, cached_tokens=[900, 900], max_output_tokens=10
     )
     costs = [candidate.cost_usd * 1e6 for candidate in decision.candidates]

@@ -75,7 +75,12 @@ def test_the_reference_cost_uses_the_references_own_predicted_length(rig):
 
 
 def test_the_starter_probes_guess_at_length_does_not_inflate_the_saving(start):
-    guess = Prediction(np.ones((1, 2)), output_tokens=np.full((1, 2), 500.0), familiar=np.array([True]))
+    guess = Prediction(
+        np.ones((1, 2)),
+        output_tokens=np.full((1, 2), 500.0),
+        familiar=np.array([True]),
+        text_tokens=np.ones(1),
+    )
     rig = start(probe=None, predict=lambda texts: guess, policy={"threshold": 0})
     rig.cheap.will(answer(replies.completion(usage={"prompt_tokens": 100, "completion_tokens": 2})))
     assert route_of(rig.ask()) == ("cheap", "routed")
@@ -147,7 +152,7 @@ def test_after_a_switch_the_baseline_is_warm_and_on_a_first_turn_cold(rig):
 
 
 def test_a_warm_cache_keeps_a_conversation_where_switching_would_cost_more(start):
-    rig = start(cheap={"price": {"input": 5, "output": 2}}, policy={"cost_weight": 20})
+    rig = start(cheap={"price": {"input": 5, "output": 2}}, policy={"cost_weight": 200})
     opening = [{"role": "system", "content": "word " * 8000}, user(HARD)]
     follow_up = {"messages": [*opening, assistant("Hello"), user(EASY)]}
     assert rig.post("/route", json=follow_up).json()["backend"] == "cheap"

@@ -1,7 +1,5 @@
 """The executor, on plans that the tests write. A draft that says "wrong" is judged so."""
 
-import threading
-
 import pytest
 
 from proberoute.router.plan import Move, Plan, Step
@@ -141,17 +139,3 @@ def test_a_capped_answers_thinking_is_not_an_added_wait(planned):
     rig = planned(Step("strong", CAP), Step("cheap"), max_wait_s=0.2)
     rig.strong.will(stream(0.4, *replies.chat_events("Thought")))
     assert "Thought" in rig.ask(stream=True).text
-
-
-def test_a_stream_whose_start_is_checked_is_released_or_stopped_there(planned):
-    rig, the_rest = planned(Step("cheap", check="start"), Step("strong")), threading.Event()
-    rig.cheap.will(
-        stream(*[chunk(content="right " * 50)] * 2, the_rest, *replies.chat_events("wrong")),
-        stream(*[chunk(content="wrong " * 50)] * 2, HANG),
-    )
-    with rig.open_stream() as reply:  # the headers come while the backend still waits
-        the_rest.set()
-        assert route_of(reply) == ("cheap", "routed") and reply.read().endswith(DONE)
-    reply = rig.ask(stream=True)
-    assert route_of(reply) == ("strong", "escalated") and "wrong" not in reply.text
-    assert rig.cheap.hung_up.wait(10)

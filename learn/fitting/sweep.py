@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proberoute.lab.fitting.regression import centred, leave_one_out, standardise
-from proberoute.lab.statistics.metrics import mean_auroc
+from proberoute.learn.fitting.metrics import mean_auroc
+from proberoute.learn.fitting.regression import centred, leave_one_out, standardise
 from proberoute.probes.encoder import POOLINGS
 from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import SweepCell

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proberoute.lab.examples import MIN_PROMPTS, Examples
-from proberoute.lab.fitting.calibration import calibrate
-from proberoute.lab.fitting.views import View
-from proberoute.lab.statistics.metrics import mean_auroc
+from proberoute.learn.examples import MIN_PROMPTS, Examples
+from proberoute.learn.fitting.calibration import calibrate
+from proberoute.learn.fitting.metrics import mean_auroc
+from proberoute.learn.fitting.views import View
 from proberoute.probes.error_types import ERROR_TYPES, HELPED, TypeHeads, type_chances
 from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import TypeCard

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from proberoute.lab.fitting.regression import label_means
-from proberoute.lab.fitting.views import View, blank
+from proberoute.learn.fitting.regression import label_means
+from proberoute.learn.fitting.views import View, blank
 from proberoute.probes.heads import Linear
 from proberoute.probes.prediction import Floats, Ints
 from proberoute.probes.probe import Probe

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from proberoute.lab.statistics.bootstrap import Bootstrap, Draws, Figure, figure, ratio
+from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, figure, ratio
 from proberoute.probes.prediction import Floats, Ints
 
 _BINS = 10

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from proberoute.lab.fitting.regression import cross_fit, logistic, ridge, sparse_ridge, standardise
-from proberoute.lab.fitting.sweep import POOLING_CHOICES, Trial
+from proberoute.learn.fitting.regression import cross_fit, logistic, ridge, sparse_ridge, standardise
+from proberoute.learn.fitting.sweep import POOLING_CHOICES, Trial
 from proberoute.probes.heads import Linear
 from proberoute.probes.ngrams import BUCKETS, ngrams
 from proberoute.probes.prediction import Floats, Ints
@@ -51,7 +51,7 @@ def layer_view(
 
 def wording_view(states: Floats, texts: Sequence[str], targets: Floats, folds: Ints) -> View:
     """From hashed n-grams, the rarer weighing more."""
-    features, rarity = _weighed_ngrams(texts)
+    features, rarity = weighed_ngrams(texts)
     fit = cross_fit(features, targets, folds, partial(sparse_ridge, penalty=_NGRAM_PENALTY))
     linear = replace(blank(states, targets.shape[1]), ngrams=fit.weights * rarity[:, None])
     return View(linear, fit.held_out, fit.nested)
@@ -63,7 +63,7 @@ def length_view(states: Floats, log_lengths: Floats, outputs: int) -> View:
     return View(linear, np.repeat(log_lengths[:, None], outputs, axis=1))
 
 
-def _weighed_ngrams(texts: Sequence[str]) -> tuple[sparse.csr_array, Floats]:
+def weighed_ngrams(texts: Sequence[str]) -> tuple[sparse.csr_array, Floats]:
     """A row for each text, and each bucket's weight. Two passes, so that the matrix is never copied."""
     (holders, squares), starts = np.zeros((2, BUCKETS)), [0]
     for buckets, values in map(ngrams, texts):

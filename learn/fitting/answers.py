@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from proberoute.lab.fitting.regression import cross_fit, ridge, standardise
+from proberoute.learn.fitting.regression import cross_fit, ridge, standardise
 from proberoute.probes.answers.workings import FACTS
 from proberoute.probes.heads import sigmoid
 from proberoute.probes.prediction import Floats, Ints
@@ -42,18 +42,20 @@ def fit_answer_head(
         offsets[at] = -centre @ maps[at, part]
         if fit.nested is not None:
             nested.append(fit.nested / scale)
-    weighed = cross_fit(views, labels, folds, _slopes)
+    weighed = cross_fit(views, labels, folds, logistic_slopes)
     slopes, log_odds = weighed.weights[:, 0], weighed.held_out[:, 0]
     # With few answers, as in `calibrate`: a fold's slopes are fitted to views that never saw its labels,
     # and all folds share the intercept, since a fold's own is low just when its labels are high.
     for at, fold in enumerate(np.unique(folds) if nested else ()):
         seen = folds != fold
         without = np.hstack([*(each[at] for each in nested), views[:, -1:]])
-        log_odds[~seen] = views[~seen, :-1] @ _slopes(without[seen], labels[seen])[:-1, 0] + slopes[-1]
+        log_odds[~seen] = (
+            views[~seen, :-1] @ logistic_slopes(without[seen], labels[seen])[:-1, 0] + slopes[-1]
+        )
     return AnswerFit(slopes @ maps, float(slopes @ offsets), sigmoid(log_odds), slopes @ fold_maps)
 
 
-def _slopes(views: Floats, score: Floats) -> Floats:
+def logistic_slopes(views: Floats, score: Floats) -> Floats:
     """Logistic regression on scores from 0 to 1: each answer counts as part right and part wrong."""
     inputs = np.vstack([views[:, :-1], np.zeros(views.shape[1] - 1)])
     right = np.append(score, 0.5)  # keeps a model that is always right short of certainty

@@ -8,8 +8,8 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
-from proberoute.lab.fitting.regression import standardise
-from proberoute.lab.fitting.threads import side_by_side
+from proberoute.learn.fitting.regression import standardise
+from proberoute.learn.fitting.threads import side_by_side
 from proberoute.probes.familiarity import Familiarity, unit_rows
 from proberoute.probes.prediction import Bools, Floats, Ints
 

@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 from scipy import linalg, sparse
 
-from proberoute.lab.fitting.threads import side_by_side
+from proberoute.learn.fitting.threads import side_by_side
 from proberoute.probes.heads import sigmoid
 from proberoute.probes.prediction import Floats, Ints
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proberoute.lab.fitting.views import View
+from proberoute.learn.fitting.views import View
 from proberoute.probes.heads import Linear, sigmoid
 from proberoute.probes.prediction import Floats, Ints
 

@@ -1,0 +1,162 @@
+"""What fitting learns from: distinct prompts, and how each model fared on them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from proberoute.probes.error_types import Sampling
+from proberoute.probes.errors import TableError
+from proberoute.probes.hashing import prompt_hashes
+from proberoute.probes.prediction import Bools, Floats, Ints
+from proberoute.probes.probe import HeadCard
+
+MIN_PROMPTS = 30
+ASSUMED_OUTPUT_TOKENS = 500
+_FOLDS = 5
+_ABSURD_TIMES = 20  # the length that 98% of a model's answers stay within
+_NEVER_ABSURD_TOKENS = 10_000  # a model of few words can still loop until its limit
+
+
+@dataclass(frozen=True)
+class Responses:
+    """One answer to each prompt from each model, where a score may be the mean of several.
+
+    Plans are learned from these. All but `params` is (prompts, models), and None or NaN where missing.
+    """
+
+    params: Sequence[Mapping[str, Any]]  # what each request set, for its tools and its schema
+    text: NDArray[np.object_]  # with a line of JSON for each tool call; "" if it was empty or cut off
+    score: Floats
+    output_tokens: Floats  # reasoning included
+    mean_logprob: Floats
+    is_billed: Bools  # (models,): its tokens are known to be the provider's own count
+
+    def take(self, rows: Ints) -> "Responses":
+        arrays = (each[rows] for each in (self.text, self.score, self.output_tokens, self.mean_logprob))
+        text, score, output_tokens, mean_logprob = arrays
+        return Responses(
+            [self.params[row] for row in rows], text, score, output_tokens, mean_logprob, self.is_billed
+        )
+
+
+@dataclass(frozen=True)
+class Examples:
+    """In the order of their hashes, so that a table's own order changes nothing."""
+
+    models: tuple[str, ...]
+    hashes: Ints
+    texts: list[str]
+    input_tokens: Floats  # as the gateway estimates them
+    score: Floats  # (prompts, models), and NaN where missing, as are the next two
+    billed_input_tokens: Floats
+    billed_output_tokens: Floats
+    is_binary: bool
+    is_biased: Bools | None = None  # live traffic, where a backend was scored only on what was routed to it
+    error_types: Floats | None = None  # (prompts, models, types)
+    sampled: dict[str, Sampling] = field(default_factory=dict)
+    absurd_lengths: Ints | None = None  # (models,): how many output_tokens were taken as missing
+    responses: Responses | None = None
+
+    @classmethod
+    def from_rows(
+        cls,
+        models: Sequence[str],
+        texts: Sequence[str],
+        input_tokens: Floats,
+        score: Floats,
+        billed_input_tokens: Floats,
+        billed_output_tokens: Floats,
+        *,
+        responses: Responses | None = None,
+        is_biased: Bools | None = None,
+        error_types: Floats | None = None,
+        sampled: Mapping[str, Sampling] | None = None,
+    ) -> Self:
+        """From prompts in any order. Equal ones become one example, so that they cannot straddle a fold."""
+        distinct, first, group = np.unique(prompt_hashes(texts), return_index=True, return_inverse=True)
+
+        def merged(values: Floats) -> Floats:
+            sums, counts = np.zeros((2, len(distinct), *values.shape[1:]))
+            np.add.at(sums, group, np.nan_to_num(values))
+            np.add.at(counts, group, np.isfinite(values))
+            means: Floats = sums / np.where(counts, counts, np.nan)
+            return means
+
+        is_absurd = billed_output_tokens > [_longest_believed(each) for each in billed_output_tokens.T]
+        return cls(
+            models=tuple(models),
+            hashes=distinct,
+            texts=[texts[row] for row in first],
+            input_tokens=merged(input_tokens),
+            score=merged(score),
+            billed_input_tokens=merged(billed_input_tokens),
+            billed_output_tokens=merged(np.where(is_absurd, np.nan, billed_output_tokens)),
+            is_binary=bool(np.isin(score[np.isfinite(score)], (0, 1)).all()),
+            is_biased=None if is_biased is None else is_biased[first],
+            error_types=None if error_types is None else merged(error_types),
+            sampled=dict(sampled or {}),
+            absurd_lengths=is_absurd.sum(axis=0),
+            responses=responses and responses.take(first),
+        )
+
+    @cached_property
+    def fair_score(self) -> Floats:
+        """What calibration, accuracy and the promise may rest on."""
+        return self.score if self.is_biased is None else np.where(self.is_biased[:, None], np.nan, self.score)
+
+    @property
+    def folds(self) -> Ints:
+        return np.arange(len(self.texts)) % _FOLDS
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """Answer lengths. A model with none recorded takes the other models' mean, or an assumed one."""
+        lengths = np.maximum(self.billed_output_tokens, 1)
+        unmeasured = np.isnan(lengths).all(axis=0)
+        lengths[:, unmeasured] = ASSUMED_OUTPUT_TOKENS if unmeasured.all() else np.nanmean(lengths)
+        return lengths
+
+    @cached_property
+    def log_tokens(self) -> Floats:
+        return np.log(self.lengths)
+
+    def head_cards(self) -> tuple[HeadCard, ...]:
+        return tuple(
+            HeadCard(
+                name=name,
+                labels=int(np.isfinite(self.score[:, at]).sum()),
+                accuracy=float(np.nanmean(self.fair_score[:, at])),
+                mean_output_tokens=float(np.nanmean(self.lengths[:, at])),
+                max_output_tokens=float(np.nanmax(self.lengths[:, at])),
+                measured_lengths=bool(np.isfinite(self.billed_output_tokens[:, at]).any()),
+                absurd_lengths=0 if self.absurd_lengths is None else int(self.absurd_lengths[at]),
+                samples=self.sampled.get(name),
+            )
+            for at, name in enumerate(self.models)
+        )
+
+
+def _longest_believed(output_tokens: Floats) -> float:
+    """Heads fit the mean length, so one slip, such as an id in the wrong column, would set every price."""
+    known = output_tokens[np.isfinite(output_tokens)]
+    usual = np.quantile(known, 0.98, method="lower") if len(known) else 0
+    return float(max(_ABSURD_TIMES * usual, _NEVER_ABSURD_TOKENS))
+
+
+def check_enough(examples: Examples, where: str = "") -> None:
+    for name, scores in zip(examples.models, examples.fair_score.T, strict=True):
+        if (labels := np.isfinite(scores).sum()) < MIN_PROMPTS:
+            raise TableError(
+                f"{name} has scores for only {labels} distinct prompts{where}. Training needs {MIN_PROMPTS}, "
+                "and a saving usually takes 1,000 or more; collect more, or leave it out with --models"
+            )
+    if (np.nanmin(examples.score, axis=0) == np.nanmax(examples.score, axis=0)).all():
+        constant = ", ".join(f"{head.name} always scores {head.accuracy:g}" for head in examples.head_cards())
+        raise TableError(
+            f"there is nothing to learn: {constant}. If the grading is right, use the cheapest model that "
+            "is good enough, with no router; or add prompts on which the models differ"
+        )
