@@ -66,7 +66,8 @@ def _route_facts(setup: Setup, name: str, config: RouterConfig) -> Iterator[str]
     if config.shadow:
         yield f"Shadow mode: {_reference(setup, name)} answers, and routing is only recorded."
     if spot := config.spot_checks:
-        yield f"Spot checks: {spot.rate * 100:g}% of cheap answers, ${spot.daily_cap_usd:g} a day."
+        share = f"{spot.rate * 100:g}%" if spot.rate else "a sample"
+        yield f"Spot checks: {share} of cheap answers, ${spot.daily_cap_usd:g} a day."
 
 
 def route_summary(setup: Setup, name: str) -> str:
