@@ -1,0 +1,195 @@
+"""A reply in no API's form. A reader reports its pieces as they come, and a subclass writes them in one API.
+
+A reply is a row of blocks, and a stream writes one block at a time, as Messages requires. Pieces of a later
+block wait until the one before it is whole, so interleaved tool calls come out one after the other.
+"""
+
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from proberoute.backends.apis.api import Json
+from proberoute.backends.client import encode_json
+from proberoute.backends.state import State
+from proberoute.backends.translate.request import PORTABLE_NAME, NeutralRequest, Tool, UntranslatableError
+from proberoute.backends.translate.seals import new_id
+from proberoute.backends.usage import Usage
+
+MAX_CHARACTERS = 64 * 2**20
+Kind = Literal["text", "refusal", "thought", "call"]
+Ending = Literal["stop", "tool_calls", "length", "content_filter"]
+
+
+@dataclass(slots=True)
+class Block:
+    kind: Kind
+    pieces: list[str] = field(default_factory=list)  # of its text, or of a call's arguments
+    seal: str | None = None  # a thought's
+    call_id: str = ""
+    name: str = ""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    def arguments(self) -> Json | None:
+        try:
+            value = json.loads(self.text)
+        except (ValueError, RecursionError):
+            return None
+        return value if isinstance(value, dict) else None
+
+
+class ReplyWriter(ABC):
+    def __init__(self, request: NeutralRequest, body: Json) -> None:
+        """`body` is the client's own."""
+        self.request, self.body = request, body
+        self.id, self.model, self.created = "", "", int(time.time())
+        self.ending: Ending = "stop"
+        self.stop_sequence: str | None = None
+        self.blocks: list[Block] = []
+        self.state: list[State] = []  # as the client will send it back
+        self.written = 0  # how many blocks are closed; the next is the open one
+        self._is_open = False
+        self._calls: dict[Hashable, Block] = {}
+        self._call_ids = {call.id for call in request.calls()}
+        self._events: list[bytes] = []
+        self._size = 0
+
+    # What a reader reports.
+
+    def begin(self, reply_id: Any, model: Any) -> None:
+        if not self.id:
+            self.id, self.model = str(reply_id or new_id("reply")), str(model or self.body.get("model"))
+            if self.request.streams:
+                self.write_start()
+
+    def add_text(self, kind: Kind, text: str | None) -> None:
+        if text:
+            self._extend(self._last(kind), text)
+
+    def add_seal(self, seal: str) -> None:
+        """Ends the thought that is being written, or stands for one whose text is hidden."""
+        self._last("thought").seal = seal
+        self.state.append(State("sealed", seal))
+        self._advance()
+
+    def add_call(self, key: Hashable, call_id: Any, name: Any, arguments: str | None) -> None:
+        """A piece of the call that `key` stands for."""
+        if (block := self._calls.get(key)) is None:
+            # Some servers number their calls from zero in every reply. The next backend would refuse that.
+            if (
+                not isinstance(call_id, str)
+                or not PORTABLE_NAME.fullmatch(call_id)
+                or call_id in self._call_ids
+            ):
+                call_id = new_id("call")
+            self._call_ids.add(call_id)
+            self.state.append(State("call", call_id))
+            block = self._calls[key] = Block("call", call_id=call_id)
+            self.blocks.append(block)
+        block.name = block.name or name or ""
+        if arguments:
+            self._extend(block, arguments)
+        else:
+            self._advance()
+
+    # What the gateway asks for.
+
+    def take_events(self) -> bytes:
+        events, self._events = self._events, []
+        return b"".join(events)
+
+    def finish(self, usage: Usage) -> bytes:
+        """The stream's last events, or the whole of a plain reply."""
+        self.begin(None, None)
+        for block in self._calls.values():
+            if not block.text.strip() and self.ending != "length":
+                self._extend(block, "{}")
+            self._check_call(block)
+        if self._calls and self.ending == "stop":
+            self.ending = "tool_calls"
+        if not self.request.streams:
+            return encode_json(self.whole(usage))
+        self._advance(to_the_end=True)
+        self.write_end(usage)
+        return self.take_events()
+
+    # What each API writes.
+
+    @abstractmethod
+    def whole(self, usage: Usage) -> Json: ...
+
+    @abstractmethod
+    def write_start(self) -> None: ...
+
+    @abstractmethod
+    def write_opening(self, block: Block) -> None: ...
+
+    @abstractmethod
+    def write_piece(self, block: Block, piece: str) -> None: ...
+
+    @abstractmethod
+    def write_closing(self, block: Block) -> None: ...
+
+    @abstractmethod
+    def write_end(self, usage: Usage) -> None: ...
+
+    def emit(self, data: bytes, name: str = "") -> None:
+        self._events.append(
+            b"event: %b\ndata: %b\n\n" % (name.encode(), data) if name else b"data: %b\n\n" % data
+        )
+
+    def tool_of(self, block: Block) -> Tool:
+        return self.request.tools.get(block.name) or Tool(block.name, "", None)
+
+    def custom_input(self, block: Block) -> str:
+        """The free text that a custom tool takes. A model may write it bare, in place of the JSON."""
+        text = (block.arguments() or {}).get("input")
+        return text if isinstance(text, str) else block.text
+
+    def _check_call(self, block: Block) -> None:
+        if self.ending == "length" or self.tool_of(block).kind == "custom":
+            return
+        if not block.name or block.arguments() is None:
+            raise UntranslatableError("a tool call with no name, or whose arguments are not a JSON object")
+
+    def _last(self, kind: Kind) -> Block:
+        if not self.blocks or self.blocks[-1].kind != kind or self.blocks[-1].seal:
+            self.blocks.append(Block(kind))
+        return self.blocks[-1]
+
+    def _extend(self, block: Block, piece: str) -> None:
+        self._size += len(piece)
+        if self._size > MAX_CHARACTERS or not isinstance(piece, str):
+            raise UntranslatableError(f"an answer that is not text, or is over {MAX_CHARACTERS // 2**20} MB")
+        block.pieces.append(piece)
+        if self._is_open and block is self.blocks[self.written]:
+            self.write_piece(block, piece)
+        else:
+            self._advance()
+
+    def _advance(self, to_the_end: bool = False) -> None:
+        """Write the blocks that need wait no longer."""
+        while self.request.streams and self.written < len(self.blocks):
+            block = self.blocks[self.written]
+            if not self._is_open:
+                if block.kind == "call" and not block.name and not to_the_end:
+                    return
+                self._is_open = True
+                self.write_opening(block)
+                if block.pieces:
+                    self.write_piece(block, block.text)
+            if not to_the_end and (block is self.blocks[-1] or not _is_whole(block)):
+                return
+            self.write_closing(block)
+            self._is_open = False
+            self.written += 1
+
+
+def _is_whole(block: Block) -> bool:
+    # The look at its end saves parsing the arguments again for each piece of another call.
+    return block.kind != "call" or ("}" in "".join(block.pieces[-1:]) and block.arguments() is not None)

@@ -1,0 +1,69 @@
+"""One request put into another API, and the way back for its reply."""
+
+from proberoute.backends.apis.api import Json
+from proberoute.backends.state import State
+from proberoute.backends.translate import chat_request, messages_request, responses_request
+from proberoute.backends.translate.chat_reply import ChatReader, ChatWriter
+from proberoute.backends.translate.messages_reply import MessagesReader, MessagesWriter
+from proberoute.backends.translate.reply import ReplyWriter
+from proberoute.backends.translate.request import UntranslatableError
+from proberoute.backends.translate.responses_reply import ResponsesReader, ResponsesWriter
+from proberoute.backends.usage import Usage
+from proberoute.router.known import ApiName
+
+_READ = {"chat": chat_request.read, "responses": responses_request.read, "messages": messages_request.read}
+_WRITE = {
+    "chat": chat_request.write,
+    "responses": responses_request.write,
+    "messages": messages_request.write,
+}
+_READERS: dict[ApiName, type[ChatReader | ResponsesReader | MessagesReader]] = {
+    "chat": ChatReader,
+    "responses": ResponsesReader,
+    "messages": MessagesReader,
+}
+_WRITERS: dict[ApiName, type[ReplyWriter]] = {
+    "chat": ChatWriter,
+    "responses": ResponsesWriter,
+    "messages": MessagesWriter,
+}
+# A body has whatever shape its sender gave it.
+_ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+
+
+class Translation:
+    """`body` asks the same in the backend's API, and `dropped` names what it harmlessly leaves out."""
+
+    def __init__(self, body: Json, client_api: ApiName, backend_api: ApiName) -> None:
+        """Raises UntranslatableError if meaning would be lost."""
+        self.client_api, self.backend_api, self.client_body = client_api, backend_api, body
+        try:
+            self.request = _READ[client_api](body)
+            self.request.streams = body.get("stream") is True
+            self.body = _WRITE[backend_api](self.request) | ({"stream": True} if self.request.streams else {})
+        except _ODD_SHAPE:
+            raise UntranslatableError("a field of an unexpected shape") from None
+        if self.request.tool_choice == "required" and "tools.web_search" in self.request.dropped:
+            raise UntranslatableError("a tool of type `web_search`")
+        self.dropped = sorted(self.request.dropped)
+
+
+class TranslatedReply:
+    """One reply on its way back. Its usage, and whether it ended well, are for the backend's Api to read."""
+
+    def __init__(self, translation: Translation) -> None:
+        self._writer = _WRITERS[translation.client_api](translation.request, translation.client_body)
+        self._read = _READERS[translation.backend_api](self._writer).read
+        self.state: list[State] = self._writer.state
+
+    def feed(self, event: Json) -> bytes:
+        """Takes one event, or a whole reply. Gives the events for the client that it brings."""
+        try:
+            self._read(event)
+        except _ODD_SHAPE:
+            raise UntranslatableError("a field of an unexpected shape") from None
+        return self._writer.take_events()
+
+    def finish(self, usage: Usage) -> bytes:
+        """The stream's last events, or the whole of a plain reply."""
+        return self._writer.finish(usage)
