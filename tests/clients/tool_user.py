@@ -30,24 +30,28 @@ class ToolUser(MockBackend):
         results = re.findall(r"sunny in \w+", json.dumps(turns[-len(CITIES) :]))
         has_results = "sunny in" in json.dumps(turns[-1])
         text = f"{self.name}: {' and '.join(results)}" if has_results else None
+        return self.reply(seen.path, text, [] if text else [("weather", {"city": city}) for city in CITIES])
+
+    def reply(self, path, text, calls):
         events = {"/chat/completions": self._chat, "/responses": self._response, "/messages": self._message}
-        return stream(*events[seen.path](text))
+        return stream(*events[path](text, calls))
 
     def _id(self, kind):
         return f"{kind}_{self.name}_{next(self._numbers)}"
 
-    def _chat(self, text):
+    def _chat(self, text, calls):
         yield chunk(role="assistant", content="")
+        yield chunk(reasoning_content=f"{self.name} thinks")
         if text:
             yield from (chunk(content=piece) for piece in _halves(text))
-        for index, city in enumerate(() if text else CITIES):
-            call = {"id": self._id("call"), "type": "function", "function": {"name": "weather"}}
+        for index, (name, arguments) in enumerate(calls):
+            call = {"id": self._id("call"), "type": "function", "function": {"name": name}}
             yield chunk(tool_calls=[{"index": index, **call}])
-            for piece in _halves(json.dumps({"city": city})):
+            for piece in _halves(json.dumps(arguments)):
                 yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
         yield from (chunk("stop" if text else "tool_calls"), usage_chunk(CHAT_USAGE), DONE)
 
-    def _response(self, text):
+    def _response(self, text, calls):
         sequence = itertools.count()
 
         def event(kind, **fields):
@@ -68,14 +72,14 @@ class ToolUser(MockBackend):
             part = {"type": "output_text", "text": text, "annotations": []}
             message = {"type": "message", "id": self._id("msg"), "role": "assistant", "status": "completed"}
             items.append(message | {"content": [part]})
-        for city in () if text else CITIES:
+        for name, arguments in calls:
             call = {
                 "type": "function_call",
                 "id": self._id("fc"),
                 "call_id": self._id("call"),
-                "name": "weather",
+                "name": name,
             }
-            items.append(call | {"arguments": json.dumps({"city": city})})
+            items.append(call | {"arguments": json.dumps(arguments)})
         for index, item in enumerate(items):
             at = {"output_index": index, "item_id": item["id"]}
             empty = {name: type(item[name])() for name in ("arguments", "content") if name in item}
@@ -92,7 +96,7 @@ class ToolUser(MockBackend):
             "completed", response=whole | {"status": "completed", "output": items, "usage": _RESPONSE_USAGE}
         )
 
-    def _message(self, text):
+    def _message(self, text, calls):
         start = {"id": self._id("msg"), "type": "message", "role": "assistant", "model": "m", "content": []}
         yield named("message_start", message=start | {"usage": OTHER_USAGE | {"output_tokens": 1}})
         thinking = [
@@ -104,9 +108,9 @@ class ToolUser(MockBackend):
             blocks.append(
                 ({"type": "text", "text": ""}, [{"type": "text_delta", "text": t} for t in _halves(text)])
             )
-        for city in () if text else CITIES:
-            pieces = _halves(json.dumps({"city": city}))
-            call = {"type": "tool_use", "id": self._id("toolu"), "name": "weather", "input": {}}
+        for name, arguments in calls:
+            pieces = _halves(json.dumps(arguments))
+            call = {"type": "tool_use", "id": self._id("toolu"), "name": name, "input": {}}
             blocks.append((call, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]))
         for index, (block, deltas) in enumerate(blocks):
             yield named("content_block_start", index=index, content_block=block)
