@@ -1,6 +1,7 @@
 """The gateway's own cost, with the backend pinned and client keys, pricing, metrics, logs and all else on.
 
 python -m benchmarks.gateway cpu --litellm PATH/bin/litellm     CPU time a request, beside LiteLLM
+python -m benchmarks.gateway translation --litellm ...          the same, for streams from a Chat-only backend
 python -m benchmarks.gateway streams                            1,000 streams open at once
 python -m benchmarks.gateway memory                             memory over 100,000 requests
 """
@@ -15,9 +16,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,11 @@ ENVIRONMENT = {
     "BACKEND_KEY": "sk-benchmark-backend-key",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
 }
+LAST_EVENTS = {
+    "/chat/completions": b"[DONE]",
+    "/messages": b"message_stop",
+    "/responses": b"response.completed",
+}
 TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}]
 
 
@@ -44,11 +50,34 @@ class Load:
     pause_s: float = 0
     tools: bool = False
     at_once: int = 32
+    path: str = "/chat/completions"
 
     def body(self, number: int) -> dict[str, Any]:
         prompt = f"{self.pause_s} Request {time.time_ns()}-{number}. " + "Please explain this step. " * 20
-        body = {"model": "cheap", "messages": [{"role": "user", "content": prompt}], "stream": self.stream}
+        turns = [{"role": "user", "content": prompt}]
+        body = {"model": "cheap", "stream": self.stream} | {
+            "/chat/completions": {"messages": turns},
+            "/messages": {"messages": turns, "max_tokens": 1000},
+            "/responses": {"input": turns, "store": False},
+        }[self.path]
         return body | {"tools": TOOLS} if self.tools else body
+
+    def is_whole(self, reply: bytes) -> bool:
+        if not self.stream:
+            return reply.count(b" word") == 100
+        return reply.count(b'" word"') == 100 and LAST_EVENTS[self.path] in reply
+
+
+SAME_API = (
+    (Load("plain"), 768),
+    (Load("100 chunks, back to back", stream=True), 128),
+    (Load("100 chunks, 20 ms apart", stream=True, pause_s=0.02), 96),
+)
+TRANSLATED = tuple(
+    (replace(load, name=f"`{path}`, {load.name}", path=path), count)
+    for path in ("/messages", "/responses")
+    for load, count in SAME_API[1:]
+)
 
 
 @dataclass(frozen=True)
@@ -97,10 +126,14 @@ def proberoute_command(folder: Path, backend_url: str, probe: Path | None = None
 
 def litellm_command(folder: Path, backend_url: str, executable: str) -> list[str]:
     params = {"model": "openai/mock", "api_base": backend_url, "api_key": "os.environ/BACKEND_KEY"}
+    params["use_chat_completions_api"] = True  # with the setting below: the backend speaks no other API
     prices = {"input_cost_per_token": 0.15e-6, "output_cost_per_token": 0.6e-6}
     settings = {
         "model_list": [{"model_name": "cheap", "litellm_params": params | prices}],
-        "litellm_settings": {"callbacks": ["prometheus"]},
+        "litellm_settings": {
+            "callbacks": ["prometheus"],
+            "use_chat_completions_url_for_anthropic_messages": True,
+        },
         "general_settings": {"master_key": KEY},
     }
     (config := folder / "litellm.yaml").write_text(yaml.safe_dump(settings))
@@ -114,12 +147,12 @@ def send(server: Server, load: Load, count: int) -> int:
     async def client(session: aiohttp.ClientSession) -> None:
         nonlocal open_now, most_open
         for number in numbers:
-            async with session.post(server.url + "/chat/completions", json=load.body(number)) as response:
+            async with session.post(server.url + load.path, json=load.body(number)) as response:
                 open_now += 1
                 most_open = max(most_open, open_now)
                 text = await response.read()
                 open_now -= 1
-            if response.status != 200 or text.count(b" word") != 100 or load.stream != (b"[DONE]" in text):
+            if response.status != 200 or not load.is_whole(text):
                 raise RuntimeError(f"a bad answer, status {response.status}: {text[-300:]!r}")
 
     async def clients() -> None:
@@ -138,14 +171,10 @@ def cpu_ms(server: Server, load: Load, count: int) -> float:
     return (server.cpu_s() - before) / count * 1000
 
 
-def compare_cpu(ours: Server, litellm: Server, rounds: int) -> None:
+def compare_cpu(ours: Server, litellm: Server, loads: Sequence[tuple[Load, int]], rounds: int) -> None:
     print("CPU ms a request, 32 at once: median (range) of rounds that alternate between the two\n")
     print("| load | proberoute | LiteLLM | ratio |\n|---|---|---|---|")
-    for load, count in (
-        (Load("plain"), 768),
-        (Load("100 chunks, back to back", stream=True), 128),
-        (Load("100 chunks, 20 ms apart", stream=True, pause_s=0.02), 96),
-    ):
+    for load, count in loads:
         for server in (ours, litellm):
             send(server, load, 64)
         pairs = [(cpu_ms(ours, load, count), cpu_ms(litellm, load, count)) for _ in range(rounds)]
@@ -171,7 +200,7 @@ def watch_memory(ours: Server, requests: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("measure", choices=["cpu", "streams", "memory"])
+    parser.add_argument("measure", choices=["cpu", "translation", "streams", "memory"])
     parser.add_argument("--litellm", default="litellm", help="its executable, in an environment of its own")
     parser.add_argument("--probe", type=Path, help="from `train --answers`, to switch on `verify` too")
     parser.add_argument("--rounds", type=int, default=3)
@@ -186,9 +215,9 @@ def main() -> None:
         started = time.monotonic()
         ours = stack.enter_context(running(proberoute_command(folder, backend.url, options.probe)))
         print(f"proberoute was ready in {time.monotonic() - started:.1f} s, with {ours.memory_mb():.0f} MB\n")
-        if options.measure == "cpu":
+        if options.measure in ("cpu", "translation"):
             litellm = stack.enter_context(running(litellm_command(folder, backend.url, options.litellm)))
-            compare_cpu(ours, litellm, options.rounds)
+            compare_cpu(ours, litellm, SAME_API if options.measure == "cpu" else TRANSLATED, options.rounds)
         elif options.measure == "streams":
             hold_streams(ours)
         else:

@@ -19,7 +19,12 @@ _DELTA_KINDS: dict[str, Kind] = {
 _STREAM_NAMES = {"text": "output_text", "refusal": "refusal", "thought": "reasoning_summary_text"}
 _ID_PREFIXES = {"thought": "rs", "function": "fc", "custom": "ctc", "tool_search": "tsc"}
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
-_ECHOED = {"instructions": None, "max_output_tokens": None, "metadata": None, "parallel_tool_calls": True}
+_ECHOED: Json = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": None,
+    "parallel_tool_calls": True,
+}
 _ECHOED |= {"reasoning": None, "temperature": None, "text": None, "tool_choice": "auto", "top_p": None}
 
 

@@ -96,10 +96,9 @@ def _read_tools(
 def _read_item(request: NeutralRequest, item: Json) -> None:
     kind = item.get("type") or "message"
     if kind == "message":
-        role = "system" if item["role"] == "developer" else item["role"]
-        if role not in ("system", "user", "assistant"):
+        if (role := item["role"]) not in ("system", "developer", "user", "assistant"):
             raise unknown("a message", role)
-        request.add(role, *_read_content(request, item["content"]))
+        request.add("system" if role == "developer" else role, *_read_content(request, item["content"]))
     elif kind == "reasoning":
         text = "\n\n".join(part["text"] for part in item.get("content") or item.get("summary") or ())
         request.add("assistant", Thought(text, item.get("encrypted_content")))

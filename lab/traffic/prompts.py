@@ -1,5 +1,6 @@
 """Captured traffic as a PROMPTS table: a sample in which every request had the same chance."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,9 @@ import orjson
 import polars as pl
 from sqlalchemy import Connection, Select
 
-from proberoute.lab.traffic.chat_form import as_chat
+from proberoute.backends.translate.request import UntranslatableError
+from proberoute.backends.translate.translation import Translation
+from proberoute.lab.tables.prompt_formats import Conversation, parse_conversation
 from proberoute.probes.errors import TableError
 from proberoute.probes.hashing import exact_hashes
 from proberoute.probes.prediction import Floats
@@ -69,6 +72,26 @@ def export_prompts(connection: Connection, window: Window, heads: dict[str, str]
         ),
         notes,
     )
+
+
+def as_chat(
+    api: Any, history: list[dict[str, Any]], params: dict[str, Any], needs: list[str]
+) -> tuple[Conversation, dict[str, Any]] | None:
+    """A capture in the API that `collect` speaks. None if that cannot ask the same."""
+    # A provider's own tools are not captured, and a stored conversation's earlier turns never came by.
+    is_stored = params.get("previous_response_id") or params.get("conversation")
+    if is_stored or ("tools" in needs and "tools" not in params):
+        return None
+    try:
+        if api != "chat":
+            body = params | {"input" if api == "responses" else "messages": history}
+            params = Translation(body, api, "chat").body
+            history = params.pop("messages")
+        orjson.dumps(params)  # a table cannot hold half of a surrogate pair
+        messages, _ = parse_conversation(json.dumps(history))
+    except (UntranslatableError, KeyError, TypeError, ValueError, AttributeError):
+        return None
+    return (messages, params) if len(messages) == len(history) else None
 
 
 def frame_of(connection: Connection, query: Select[Any]) -> pl.DataFrame:

@@ -1,7 +1,6 @@
 """Captured and scored traffic as tables, and what becomes of its bias."""
 
 import csv
-import json
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,7 @@ from benchmarks.learning_world import World
 from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import read_prompts, read_results
 from proberoute.lab.tables.writing import write_table
-from proberoute.lab.traffic.chat_form import as_chat
+from proberoute.lab.traffic.prompts import as_chat
 from proberoute.probes.errors import TableError
 from tests.lab.traffic_cases import NOW, Traffic, request
 
@@ -74,13 +73,13 @@ def test_only_what_a_probe_would_route_and_may_still_be_kept_is_exported(tmp_pat
 
 def test_the_three_apis_give_the_same_chat_request():
     schema, question = {"type": "object"}, {"role": "user", "content": "And now?"}
-    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": json.dumps({"x": 1})}}
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": '{"x":1}'}}
     chat = [
-        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "c", "content": "2"},
         question,
     ]
-    function = {"name": "f", "description": "", "parameters": schema}
+    function = {"name": "f", "parameters": schema}
     params = {
         "max_tokens": 9,
         "tools": [{"type": "function", "function": function}],
