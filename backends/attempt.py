@@ -20,8 +20,12 @@ from proberoute.backends.faults import BackendFault, broken_reply, network_fault
 from proberoute.backends.memory import MemoryShare, weight_of, work_on
 from proberoute.backends.outgoing import Outgoing, outgoing
 from proberoute.backends.request import ModelRequest
+from proberoute.backends.state import State
 from proberoute.backends.stream import EventReader
 from proberoute.backends.transcript import Transcript
+from proberoute.backends.translate.events import TranslatedEvents, in_clients_form, untranslatable
+from proberoute.backends.translate.request import UntranslatableError
+from proberoute.backends.translate.translation import TranslatedReply
 from proberoute.backends.usage import Usage
 
 HOLD_S = 3  # how long a stream's events wait for its first words, in case a fault follows them
@@ -55,6 +59,8 @@ class Attempt:
     headers: Headers = ()
     is_over = False  # all of the reply has been read, or it failed
     is_discarded = False  # the plan threw its answer away
+    translated: TranslatedReply | None = None  # None: the backend speaks the client's API
+    _shown_usage: Usage | None = None
     _response: aiohttp.ClientResponse | None = None
     _ended: float | None = None
     _first_words_at: float | None = None
@@ -72,23 +78,25 @@ class Attempt:
         self.request, self.backend, self.deployment = request, backend, deployment or backend.deployments[0]
         self._cap, self._sample, self._is_strict = cap, sample, is_strict
         self.reading, self.reply = Reading(), Json()
-        self.answer = Transcript(request.api, self.deployment.redact_answer)
+        self.api = backend.api_for(request)
+        self.answer = Transcript(self.api, self.deployment.redact_answer)
         self._started, self._held_bytes = time.monotonic(), 0
 
     async def start(self, asks_usage: bool = True) -> None:
         """Send it. A plain reply is read whole, and a stream not at all."""
         request, deployment = self.request, self.deployment
         prepare = partial(outgoing, request, self.backend, deployment, self._cap, self._sample, asks_usage)
-        sent = await work_on(request.size_bytes, prepare)
-        self.sent = sent._replace(content=b"")  # a failed attempt outlives its call, and must not keep this
         with self._noting_faults():
+            sent = await work_on(request.size_bytes, prepare)
+            self.sent = sent._replace(content=b"")  # a failed attempt outlives its call, and must not keep it
+            self.translated = TranslatedReply(sent.translation) if sent.translation else None
             response = self._response = await deployment.send(
-                "POST", request.api.path, sent.content, sent.headers, request.query
+                "POST", self.api.path, sent.content, sent.headers, "" if self.translated else request.query
             )
             self.status, self.headers = response.status, deployment.reply_headers(response)
             kind = response.headers.get("content-type", "")
             if self.status < 300 and ("event-stream" in kind or (request.streams and "json" not in kind)):
-                self.events = EventReader(request, deployment, self.reading, sent.hides_usage)
+                self.events = self._event_reader(sent.hides_usage)
             else:
                 content = await read_whole(response, request.memory)
                 self.reply = await work_on(len(content), partial(json_object, content))
@@ -153,7 +161,7 @@ class Attempt:
         events, redact, keeps_text = self.events, self.deployment.redact_answer, self.request.keeps_text
         assert events
         while True:
-            if self.reading.state:
+            if self.state:
                 on_state()  # before the client can use it
             if events.held:
                 await write(events.take_held())
@@ -186,6 +194,17 @@ class Attempt:
         if self._response:
             self._response.close()
 
+    def show_usage(self, usage: Usage) -> None:
+        """What a translated reply tells the client that it took."""
+        self._shown_usage = usage
+        if self.translated and not self.events:
+            self.content = self.deployment.redact_answer(self.translated.last_bytes(usage))
+
+    @property
+    def state(self) -> list[State]:
+        """What the client may send back, since this list was last cleared."""
+        return (self.translated or self.reading).state
+
     @property
     def hit_cap(self) -> bool:
         return bool(self.sent and self.sent.is_capped) and (
@@ -206,8 +225,8 @@ class Attempt:
         """As the backend reported it. What it did not report counts at a likely value."""
         request, reading, recent = self.request, self.reading, self.backend.recent
         if not self.sent or (self.fault and not self.fault.is_billed):
-            return request.api.reported_usage(reading) or Usage()
-        usage = request.api.billed_usage(reading, request.input_tokens)
+            return self.api.reported_usage(reading) or Usage()
+        usage = self.api.billed_usage(reading, request.input_tokens)
         if not usage.estimated:
             return usage
         if not (reading.seen_tokens or reading.usage or self.backend.could_accept(request)):
@@ -253,7 +272,7 @@ class Attempt:
         if self.status >= 300:
             reading.usage = self.reply.get("usage") or {}
             raise status_fault(deployment, self.status, self.headers, content)
-        self.request.api.read_reply(self.reply, reading)
+        self.api.read_reply(self.reply, reading)
         if reading.error:
             raise reported_fault(deployment, reading.error)
         if not self.reply or self.request.streams:  # an SDK would read it as an empty stream
@@ -263,6 +282,18 @@ class Attempt:
         self.content, self.is_over, self._ended = deployment.redact_answer(content), True, time.monotonic()
         self.answer.add_reply(self.reply)
         self._check_answer()
+        if self.translated:
+            self.translated.feed(self.reply)
+            self.translated.finish(reading.odd_ending)
+            self.show_usage(self.usage)
+
+    def _event_reader(self, hides_usage: bool) -> EventReader:
+        request, deployment, reading = self.request, self.deployment, self.reading
+        if not self.translated:
+            return EventReader(request, self.api, deployment, reading, hides_usage)
+        return TranslatedEvents(
+            request, deployment, reading, self.translated, lambda: self._shown_usage or self.usage
+        )
 
     async def _next_chunk(self) -> bytes:
         """Empty when no more will come."""
@@ -287,7 +318,7 @@ class Attempt:
         if (
             self._is_strict
             and not self.hit_cap
-            and (botch := botch_in(self.request, self.reading, self.answer))
+            and (botch := botch_in(self.request, self.sent and self.sent.tools, self.reading, self.answer))
         ):
             raise broken_reply(self.deployment, botch, "botched")
 
@@ -297,7 +328,7 @@ class Attempt:
             raise broken_reply(self.deployment, f"it ended with {self.reading.odd_ending!r}", "botched")
 
     def _check_prompt_was_read(self) -> None:
-        usage = self._is_strict and self.reading.usage and self.request.api.reported_usage(self.reading)
+        usage = self._is_strict and self.reading.usage and self.api.reported_usage(self.reading)
         if usage and was_cut(self.request, usage.input_tokens):
             self.backend.cuts_prompts_at = max(self.backend.cuts_prompts_at or 0, usage.input_tokens)
             raise broken_reply(self.deployment, "it read only part of the prompt", "botched")
@@ -307,7 +338,9 @@ class Attempt:
         try:
             yield
         except BackendFault as fault:
-            self.fault = fault
+            self.fault = in_clients_form(fault, self.request) if self.translated else fault
+        except UntranslatableError as error:
+            self.fault = untranslatable(self.deployment, error, was_sent=bool(self.sent))
         except NETWORK_ERRORS as error:
             self.fault = network_fault(self.deployment, error)
         except HttpError as error:  # there is no memory to hold the reply in

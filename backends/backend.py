@@ -8,13 +8,17 @@ from typing import Any, Self
 
 from cachetools import TTLCache
 
-from proberoute.backends.client import Deployment
+from proberoute.backends.apis import APIS, CHAT
+from proberoute.backends.apis.api import Api, output_limit
+from proberoute.backends.client import Deployment, account_of
 from proberoute.backends.errors import HttpError
 from proberoute.backends.request import ModelRequest
+from proberoute.backends.translate.request import UntranslatableError
+from proberoute.backends.translate.translation import Translation
 from proberoute.backends.usage import Usage
 from proberoute.probes.conversation import person_text
 from proberoute.router.config import BackendConfig, Faults
-from proberoute.router.known import MEDIA, known_features
+from proberoute.router.known import MEDIA, ApiName, claude_version, is_reasoning_model, known_features
 from proberoute.router.prices import Price, list_price
 
 SMALLEST_CACHED_PROMPT = 1024  # tokens
@@ -71,6 +75,7 @@ class Backend:
         self.passes_through = False
         self.apis = config.apis or config.host.apis
         self.window = config.resolved_context_window() or math.inf
+        self._own_output_limit = output_limit(config.params)
         self.cuts_prompts_at: int | None = None
         self.gives_stream_usage = (
             config.host.stream_usage if config.stream_usage is None else config.stream_usage
@@ -96,20 +101,41 @@ class Backend:
         was_passed_through = record["decided_reason"] == "passthrough"
         return self.hosting(record["requested_model"] or "").price if was_passed_through else self.price
 
+    def translation(self, request: ModelRequest) -> Translation | str | None:
+        """None if it speaks the client's API. If no translation will do, what would be lost."""
+        if request.api.name in self.apis:
+            return None
+        if self.passes_through:
+            return "a model that is passed through"
+        if self.name not in request.translations:
+            request.translations[self.name] = self._translated(request)
+        return request.translations[self.name]
+
+    def api_for(self, request: ModelRequest) -> Api:
+        """The API in which it is asked."""
+        translation = self.translation(request)
+        return APIS[translation.backend_api] if isinstance(translation, Translation) else request.api
+
+    def can_be_asked(self, request: ModelRequest) -> bool:
+        return not isinstance(self.translation(request), str)
+
     def understands(self, request: ModelRequest) -> bool:
-        features = self._chat_features if request.api.name == "chat" else self._features
-        return request.api.name in self.apis and request.needs <= features
+        features = self._chat_features if self.api_for(request) is CHAT else self._features
+        return self.can_be_asked(request) and request.needs <= features
 
     def has_room(self, request: ModelRequest) -> bool:
-        room = self.window - (request.max_output_tokens or 0)
+        room = self.window - (self._own_output_limit or request.max_output_tokens or 0)
         if self.is_reference:  # mere doubt must not push a request away from it, to a weaker backend
             return request.input_tokens <= room
         return request.surely_fits(room)
 
     def refusal(self, request: ModelRequest) -> HttpError | None:
         """Why the config rules this backend out. What is merely assumed of it never refuses a request."""
-        if request.api.name not in self.apis:
-            message = f"backend {self.name!r} does not speak the {request.api.name} API (see its `apis`)"
+        if isinstance(lost := self.translation(request), str):
+            message = (
+                f"backend {self.name!r} does not speak the {request.api.name} API (see its `apis`), "
+                f"and this cannot be translated: {lost}"
+            )
             return HttpError(400, "unsupported_api", message)
         if self.passes_through:  # that model has a window and features of its own
             return None
@@ -173,6 +199,25 @@ class Backend:
     async def aclose(self) -> None:
         for deployment in self.deployments:
             await deployment.aclose()
+
+    def _translated(self, request: ModelRequest) -> Translation | str:
+        body = {name: value for name, value in request.body.items() if name not in self.config.drop}
+        # A maker's newer API alone carries its models' reasoning and caching. Elsewhere Chat is the surest.
+        model = self.config.model
+        best = "messages" if claude_version(model) else "responses" if is_reasoning_model(model) else "chat"
+        lost = ""
+        for api in sorted(self.apis, key=lambda api: api != best):
+            try:
+                return Translation(body, request.api.name, api)
+            except UntranslatableError as error:
+                lost = lost or str(error)
+        return lost
+
+
+def shares_state(backend: BackendConfig, other: BackendConfig, api: ApiName) -> bool:
+    """Whether the other can read whatever this backend stores through that API."""
+    own, others = ({account_of(place) for place in each.places} for each in (backend, other))
+    return own <= others and all(api in (each.apis or each.host.apis) for each in (backend, other))
 
 
 def _opening_hash(request: ModelRequest) -> int:

@@ -11,8 +11,8 @@ SMALLEST_WINDOW = 500  # tokens. A smaller count is a placeholder, since no mode
 _SAMPLED_CHARS = 100_000
 
 
-def botch_in(request: ModelRequest, reading: Reading, answer: Transcript) -> str | None:
-    """What is wrong with a reply that has ended, if anything."""
+def botch_in(request: ModelRequest, tools: object, reading: Reading, answer: Transcript) -> str | None:
+    """What is wrong with a reply that has ended, if anything. `tools` are as the backend got them."""
     if reading.is_pending:
         return None if request.body.get("background") else "it is not finished"
     if reading.odd_ending:
@@ -22,7 +22,7 @@ def botch_in(request: ModelRequest, reading: Reading, answer: Transcript) -> str
     is_only_thinking = bool(answer.text) and not after_thinking(answer.text or "").strip()
     if not reading.finishes or not (reading.has_action or (reading.has_text and not is_only_thinking)):
         return "it holds no answer"
-    if any(_is_malformed(request, *call) for call in answer.tool_calls()):
+    if any(_is_malformed(tools, *call) for call in answer.tool_calls()):
         return "a tool call is malformed"
     return None
 
@@ -40,10 +40,10 @@ def was_cut(request: ModelRequest, billed_input_tokens: int) -> bool:
     return billed_input_tokens < fewest
 
 
-def _is_malformed(request: ModelRequest, name: str, arguments: str) -> bool:
+def _is_malformed(tools: object, name: str, arguments: str) -> bool:
     """A call to a tool that was not offered, or with arguments that are no JSON object."""
     offered: dict[str | None, object] = {}
-    for tool in request.tools if isinstance(request.tools, list) else ():
+    for tool in tools if isinstance(tools, list) else ():
         inner = tool.get("function") or tool.get("custom") or tool if isinstance(tool, dict) else None
         if not isinstance(inner, dict) or tool.get("type") not in (None, "function", "custom"):
             offered[None] = "any"  # such a tool may bring others, which the request does not name

@@ -72,6 +72,11 @@ class Breaker:
         self._retry_at[scope] = time.monotonic() + self._faults.skip_for_s
 
 
+def account_of(config: BackendConfig) -> tuple[str, str | None]:
+    """What is stored in an account, its other models can read."""
+    return config.base_url.rstrip("/"), config.resolved_key_env()
+
+
 class Deployment:
     """One place that serves a backend's model."""
 
@@ -79,10 +84,9 @@ class Deployment:
         self.config, self.breaker = config, Breaker(faults)
         self._key = config.api_key()
         self._auth = config.auth or config.host.auth
-        url = config.base_url.rstrip("/")
-        self.account = url, config.resolved_key_env()  # what is stored there, its other models can read
+        self.account = account_of(config)
         # Pins hold this beside the backend's name, since a reload may give the name to another host.
-        self.id = digest(url if is_first else repr(self.account)).hex()
+        self.id = digest(self.account[0] if is_first else repr(self.account)).hex()
         self._url = lru_cache(maxsize=32)(self._build_url)  # parsing a URL costs a tenth of a request
 
     async def send(

@@ -11,6 +11,11 @@ from proberoute.backends.client import Deployment, Json, encode_json
 from proberoute.backends.request import ModelRequest
 from proberoute.backends.samples import sample_body
 from proberoute.backends.state import UNSIGNED, State, without_foreign_state
+from proberoute.backends.translate.request import UntranslatableError
+from proberoute.backends.translate.seals import is_ours
+from proberoute.backends.translate.translation import Translation
+
+_API_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")  # they mean nothing in another API
 
 
 class Outgoing(NamedTuple):
@@ -20,6 +25,8 @@ class Outgoing(NamedTuple):
     output_limit: int | None
     is_capped: bool  # that limit is ours
     hides_usage: bool  # only the gateway asked for the stream's usage
+    tools: object
+    translation: Translation | None
 
 
 def outgoing(
@@ -30,24 +37,29 @@ def outgoing(
     sample: int | None,
     asks_usage: bool,
 ) -> Outgoing:
-    api = request.api
+    api, headers, translation = backend.api_for(request), request.headers, None
     if backend.passes_through:
         body, dropped, cap = dict(request.body), list[str](), None
     else:
-        body = readable_at(deployment, request)
+        body, lost = readable_at(deployment, request, api is not request.api), []
+        if planned := backend.translation(request):
+            translation, lost = _translated(request, body, planned, backend)
+            body, headers = translation.body, {k: v for k, v in headers.items() if k not in _API_HEADERS}
         if sample is not None:
             body = sample_body(backend.config, body, sample)
         # Before, so that the limit gets this backend's name for it, and after, in case its config sets one.
         body, dropped = adapt_body(deployment.config, (cap and api.with_limit(body, cap)) or body, api.name)
         body = (cap and api.with_limit(body, cap)) or body
+        dropped = list(dict.fromkeys(lost + dropped))
     limit = output_limit(body)
     hides_usage = (
         request.streams and api.name == "chat" and _ask_for_usage(body, backend, asks_usage, dropped)
     )
     content = encode_json(body)
-    headers = with_own_idempotency_key(request.headers, request.client, content, sample)
+    headers = with_own_idempotency_key(headers, request.client, content, sample)
     is_capped = bool(cap) and limit == cap != request.max_output_tokens
-    return Outgoing(content, headers, dropped, limit, is_capped, hides_usage)
+    tools = body.get("tools") or body.get("functions")
+    return Outgoing(content, headers, dropped, limit, is_capped, hides_usage, tools, translation)
 
 
 def with_own_idempotency_key(
@@ -60,14 +72,32 @@ def with_own_idempotency_key(
     return {**headers, "idempotency-key": hashlib.sha256(scope + content).hexdigest()[:48]}
 
 
-def readable_at(deployment: Deployment, request: ModelRequest) -> Json:
+def _translated(
+    request: ModelRequest, readable: Json, planned: Translation | str, backend: Backend
+) -> tuple[Translation, list[str]]:
+    """The translation, and what it leaves out. `planned` may hold reasoning that another backend made."""
+    if isinstance(planned, str):
+        raise UntranslatableError(planned)
+    left_out = [name for name in backend.config.drop if request.body.get(name) is not None]
+    left_out += [name for name in _API_HEADERS if "beta" in name and name in request.headers]
+    if readable is not request.body:
+        field = request.api.history_field
+        body = planned.client_body | {field: readable[field]}
+        planned = Translation(body, planned.client_api, planned.backend_api)
+        left_out.append("reasoning")
+    return planned, sorted({*planned.dropped, *left_out})
+
+
+def readable_at(deployment: Deployment, request: ModelRequest, is_translated: bool = False) -> Json:
     """The body without what another backend made, which this one would refuse."""
 
     def is_foreign(state: State) -> bool:
         if state == UNSIGNED:  # its maker may need it back, but only in the middle of a tool loop
             is_its_loop = request.answered_call and deployment is request.home
             return not (is_its_loop or deployment.config.reasoning_history == "require")
-        return request.makers.get(state, deployment) is not deployment
+        if is_translated:  # no ids are sent, and a seal is opened only for the backend that it came from
+            return state.kind == "sealed" and request.makers.get(state) is not deployment
+        return is_ours(state.value) or request.makers.get(state, deployment) is not deployment
 
     field = request.api.history_field
     if not (any(map(is_foreign, request.states)) and isinstance(request.body.get(field), list)):

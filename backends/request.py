@@ -11,6 +11,8 @@ from proberoute.backends.client import Deployment, Json, encode_json
 from proberoute.backends.errors import HttpError
 from proberoute.backends.memory import LARGE_BYTES, MemoryShare
 from proberoute.backends.state import UNSIGNED, State, state_in, state_in_params
+from proberoute.backends.translate.responses_request import is_cached_search
+from proberoute.backends.translate.translation import Translation
 from proberoute.probes.conversation import (
     estimate_tokens,
     fewest_tokens,
@@ -33,8 +35,11 @@ _FEATURE_PARAMS: dict[str, Feature] = {
     **dict.fromkeys(("stop", "stop_sequences"), "stop"),
     "audio": "audio",
 }
-# Any other kind is run or defined by the provider. Another host may answer as if it were not there.
-_OWN_TOOLS = (None, "function", "custom")
+# The kinds of tool that the client runs. Any other is the provider's, and another host may ignore it.
+_CLIENTS_TOOLS = re.compile(
+    r"function|custom|namespace|local_shell|apply_patch|computer(_use_preview)?"
+    r"|(bash|text_editor|memory|computer)_\d{8}"
+)
 # Fields that make a provider keep something, or do more than answer.
 _SIDE_EFFECTS = ("background", "container", "thread", "plugins", "search_parameters", "enable_search")
 # Only what is named here is sent on, since a client's key can travel under any name.
@@ -82,6 +87,7 @@ class ModelRequest:
 
         self.loss_limit: float | None = None  # None: it did not ask for one of its own
         self.keeps_text = False  # whether the text of a streamed answer is wanted afterwards
+        self.translations: dict[str, Translation | str] = {}  # by backend; or what would be lost there
         # Filled in by `Conversations.recall`:
         self.makers: dict[State, Deployment | None] = {}  # None: its maker is gone, or was not looked up
         self.home: Deployment | None = None  # where the conversation was last answered
@@ -99,6 +105,12 @@ class ModelRequest:
             or any(map(self.body.get, _SIDE_EFFECTS))
             or any(state.kind == "stored" for state in self.states)
         )
+
+    @property
+    def stores_its_reply(self) -> bool:
+        """Whether the next turn may name this one, in place of sending the history again."""
+        is_stored = self.api.name == "responses" and self.body.get("store") is not False
+        return is_stored or bool(self.body.get("thread"))
 
     @cached_property
     def prefix_keys(self) -> list[int]:
@@ -138,7 +150,7 @@ class ModelRequest:
             kind = part.get("type")
             if isinstance(kind, str) and kind in _MEDIA:
                 yield _MEDIA[kind]
-            elif part.get("tool_calls") or kind in ("tool_use", "function_call"):
+            elif part.get("tool_calls") or kind in ("tool_use", "function_call", "additional_tools"):
                 yield "tools"
 
     def _states(self) -> Iterator[State]:
@@ -194,6 +206,12 @@ def _needs_provider(body: Json) -> bool:
     if body.get("web_search_options") is not None or body.get("mcp_servers") or body.get("prompt"):
         return True  # `prompt` names a template stored there
     tools = body.get("tools")
-    return isinstance(tools, list) and any(
-        isinstance(tool, dict) and tool.get("type") not in _OWN_TOOLS for tool in tools
-    )
+    return isinstance(tools, list) and any(isinstance(tool, dict) and _provider_runs(tool) for tool in tools)
+
+
+def _provider_runs(tool: Json) -> bool:
+    kind, environment = str(tool.get("type") or "function"), tool.get("environment")
+    is_local = isinstance(environment, dict) and environment.get("type") == "local"
+    if tool.get("execution") == "client" or is_local or _CLIENTS_TOOLS.fullmatch(kind):
+        return False
+    return not is_cached_search(tool)

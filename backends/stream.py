@@ -2,7 +2,7 @@
 
 import time
 
-from proberoute.backends.apis.api import Event, Reading
+from proberoute.backends.apis.api import Api, Event, Reading
 from proberoute.backends.client import Deployment, json_object
 from proberoute.backends.faults import BackendFault, broken_reply, reported_fault
 from proberoute.backends.request import ModelRequest
@@ -11,13 +11,13 @@ from proberoute.backends.sse import MAX_EVENT_BYTES, EventSplitter, event_data, 
 
 class EventReader:
     def __init__(
-        self, request: ModelRequest, deployment: Deployment, reading: Reading, hides_usage: bool
+        self, request: ModelRequest, api: Api, deployment: Deployment, reading: Reading, hides_usage: bool
     ) -> None:
         self._request, self._deployment, self._reading = request, deployment, reading
-        self._hides_usage = hides_usage
+        self._api, self._hides_usage = api, hides_usage
         self._splitter = EventSplitter()
         self._usage_event = b""  # kept until the next event, so that only the last of several goes out
-        self._match_text = request.api.text_event.fullmatch
+        self._match_text = api.text_event.fullmatch
         self.held: list[bytes] = []
         self.count = 0  # of the events so far
         self.first_event_at: float | None = None
@@ -49,7 +49,7 @@ class EventReader:
             self._take(last if data == b"[DONE]" else last.rstrip() + b"\n\n")
         if self.fault:
             raise self.fault
-        if not self.has_ended and not self._request.api.is_whole(self._request.body, self._reading):
+        if not self.has_ended and not self._api.is_whole(self._request.body, self._reading):
             raise self._ended_early("its stream ended early")
         self._hold(b"")
 
@@ -76,7 +76,7 @@ class EventReader:
         self._usage_event = b""
 
     def _read(self, data: bytes) -> Event:
-        api = self._request.api
+        api = self._api
         if data == b"[DONE]":
             if (kind := Event.OTHER if self.has_ended else api.read_done(self._reading)) is None:
                 raise self._ended_early("its stream ended with no finish reason")

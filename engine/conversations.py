@@ -10,6 +10,7 @@ from proberoute.backends.client import Deployment, digest
 from proberoute.backends.errors import HttpError
 from proberoute.backends.request import ModelRequest
 from proberoute.backends.state import UNSIGNED, State
+from proberoute.backends.translate.seals import is_ours
 from proberoute.engine.pins import Pins
 from proberoute.engine.warm_prompts import WarmPrompts
 from proberoute.store.store import Store
@@ -88,7 +89,9 @@ class Conversations:
         if len(stored) > _MOST_STATES:
             raise HttpError(400, "invalid_request", f"the request names over {_MOST_STATES:,} stored objects")
         sealed, items, too_old = sealed[:_MOST_STATES], items[:_MOST_STATES], sealed + items
+        items = [state for state in items if not is_ours(state.value)]
         origins = await self._origins(client, [*stored, *sealed, *items], awaits_first=bool(stored or sealed))
+        sealed = [state for state in sealed if origins[state] or not is_ours(state.value)]  # it is left out
         request.makers = dict.fromkeys(state for state in too_old if state not in origins)
         request.makers |= {state: origin.deployment for state, origin in origins.items() if origin}
 

@@ -59,7 +59,7 @@ def proposed_cost_usd(request: ModelRequest, trace: Trace, proposed: Plan, route
     if warm := route.conversations.warm.of(request):
         held = max((each.tokens for each in warm if each.proposed in (other.name, ANY_BACKEND)), default=0)
         lost = max(usage.cached_tokens - held * usage.calls, 0)
-        written = usage.cache_write_tokens + (lost if request.api.name == "messages" else 0)
+        written = usage.cache_write_tokens + (lost if other.api_for(request).name == "messages" else 0)
         usage = replace(usage, cached_tokens=usage.cached_tokens - lost, cache_write_tokens=written)
     return _priced(usage, other)
 

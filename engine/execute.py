@@ -122,8 +122,9 @@ class Execution:
         self._calls.close()
         trace = self.trace()
         if trace.status == 200 and not self._route.passes_through(self._request.model):
+            backend = self._route.backends[trace.backend]
             self._route.conversations.warm.remember(
-                self._request, trace.backend, trace.usage.for_calls(1), self._proposed_backend
+                self._request, backend, trace.usage.for_calls(1), self._proposed_backend
             )
         return trace
 
@@ -177,12 +178,12 @@ class Execution:
     def _remember_state(self, answer: Attempt) -> None:
         self._route.conversations.remember(
             self._request.client,
-            answer.reading.state,
+            answer.state,
             answer.deployment,
             self._request,
             self._proposed_backend,
         )
-        answer.reading.state.clear()
+        answer.state.clear()
 
     @property
     def _proposed_backend(self) -> str:

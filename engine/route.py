@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from proberoute.backends.backend import Backend
+from proberoute.backends.backend import Backend, shares_state
 from proberoute.backends.client import Deployment
 from proberoute.backends.errors import HttpError
+from proberoute.backends.memory import work_on
 from proberoute.backends.request import ModelRequest
 from proberoute.backends.samples.picking import Picker
 from proberoute.engine.conversations import Conversations, Origin, Ties, backend_gone
@@ -106,9 +107,11 @@ class Route:
         named, ties = await self._recall(request)
         if named:
             return named, "passthrough" if named.passes_through else "pinned"
+        speakers = [each for each in self.backends.values() if request.api.name in each.apis]
         if not (ties.stored or ties.sealed):
-            return self.safest(request), "reference"
+            return self.safest(request, speakers), "reference"
         eligible = self._eligible(request, ties)
+        eligible = [each for each in eligible if each in speakers] or eligible
         maker = next((each for each in eligible if request.home in each.deployments), None)
         return maker or self.safest(request, eligible), "backend_state"
 
@@ -147,13 +150,16 @@ class Route:
     def safest(self, request: ModelRequest, among: Sequence[Backend] = ()) -> Backend:
         return max(
             among or self.backends.values(),
-            key=lambda backend: (request.api.name in backend.apis, backend.is_reference, backend.accuracy),
+            key=lambda backend: (backend.can_be_asked(request), backend.is_reference, backend.accuracy),
         )
 
     async def _recall(self, request: ModelRequest) -> tuple[Backend | None, Ties]:
         """The backend that the request names, if any, and who made its state."""
         named = self.named_by(request.model)
         ties = await self.conversations.recall(request)
+        for backend in [named] if named else self.backends.values():
+            if request.api.name not in backend.apis:
+                await work_on(request.size_bytes, partial(backend.translation, request))
         if named and request.is_bound and not named.deployments_for(request):  # the client may know better
             request.is_bound = False
         return named, ties
@@ -176,6 +182,10 @@ class Route:
             if request.is_bound:
                 pool, request.home = [maker], maker.deployments[0]
         able = [each for each in pool if self._understands(each, request) and each.has_room(request)]
+        if request.stores_its_reply and self.reference in able and not ties.stored:
+            # A hard turn must be able to move up, so the reference must be able to read what is stored.
+            reference, api = self.reference.config, request.api.name
+            able = [each for each in able if each.is_reference or shares_state(each.config, reference, api)]
         return able or [self._last_resort(request, pool, ties.caller)]
 
     def _held(self, request: ModelRequest, ties: Ties, eligible: list[Backend]) -> tuple[Origin, str] | None:
@@ -239,7 +249,7 @@ class Route:
         best = max(
             [backend for backend in pool if not backend.refusal(request)] or pool,
             key=lambda backend: (
-                request.api.name in backend.apis,
+                backend.can_be_asked(request),
                 self._understands(backend, request),
                 backend.window,
                 caller is not None and backend.name == caller.backend,

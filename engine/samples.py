@@ -22,7 +22,9 @@ async def pick_sample(samples: list[Attempt], total: Usage, picker: Picker) -> A
     answers = [_Sample(sample.answer.text or "", sample.reading.cut_off) for sample in whole]
     picked, usage = whole[await picker.pick(samples[0].request.history, answers)], _as_reported(total)
     picked.headers = [*picked.headers, (b"x-samples-answered", b"%d/%d" % (len(whole), len(samples)))]
-    if picked.events:
+    if picked.translated:
+        picked.show_usage(total)
+    elif picked.events:
         picked.events.held = [_with_usage(event, usage) for event in picked.events.held]
     else:
         picked.content = picked.deployment.redact_answer(encode_json(picked.reply | {"usage": usage}))

@@ -5,7 +5,7 @@ from itertools import islice
 
 from cachetools import TTLCache
 
-from proberoute.backends.backend import SMALLEST_CACHED_PROMPT
+from proberoute.backends.backend import SMALLEST_CACHED_PROMPT, Backend
 from proberoute.backends.request import ModelRequest, parts_of
 from proberoute.backends.usage import Usage
 from proberoute.probes.conversation import estimate_tokens
@@ -26,12 +26,12 @@ class WarmPrompts:
     def __init__(self) -> None:
         self._warm: TTLCache[int, WarmPrompt] = TTLCache(WARM_ENTRIES, WARM_AGE_S)
 
-    def remember(self, request: ModelRequest, backend: str, usage: Usage, proposed: str = "") -> None:
+    def remember(self, request: ModelRequest, backend: Backend, usage: Usage, proposed: str = "") -> None:
         # Anthropic caches only what the request marks. The others cache any long prompt.
         marked = usage.cached_tokens + usage.cache_write_tokens
-        tokens = marked if request.api.name == "messages" else usage.input_tokens
+        tokens = marked if backend.api_for(request).name == "messages" else usage.input_tokens
         if tokens >= SMALLEST_CACHED_PROMPT:
-            self._warm[request.prefix_keys[-1]] = WarmPrompt(backend, tokens, proposed or backend)
+            self._warm[request.prefix_keys[-1]] = WarmPrompt(backend.name, tokens, proposed or backend.name)
         if usage.input_tokens >= SMALLEST_CACHED_PROMPT and _opens_with_cached_system_prompt(request):
             shared = min(estimate_tokens(request.history[:1]), usage.input_tokens)
             if shared >= SMALLEST_CACHED_PROMPT:

@@ -25,7 +25,7 @@ from proberoute.router.keys import (
 )
 from proberoute.router.prices import Price
 from proberoute.router.store_config import CapsConfig
-from proberoute.server.process.banner import key_summary, recording_summary, route_summary
+from proberoute.server.process.banner import clients_summary, key_summary, recording_summary, reference_for, route_summary
 from proberoute.server.setup import Setup
 from proberoute.store.database import Database
 from proberoute.store.schema import pins
@@ -97,6 +97,8 @@ def _routes(config: RouterConfig, priced: bool) -> Iterator[Finding]:
             yield Finding("route", True, f"{route_summary(setup, name)}. {summary}")
         else:
             yield Finding("probe", True, summary)
+    for backend in config.backends:
+        yield Finding(f"{backend.name} clients", True, clients_summary(backend, reference_for(setup, backend)))
 
 
 def _named_key(name: str, config: KeyConfig) -> str:

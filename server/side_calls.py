@@ -25,7 +25,7 @@ from proberoute.router.config import AUTO
 from proberoute.router.plan import direct
 from proberoute.server.accounting import Entry
 from proberoute.server.body import read_body, read_json
-from proberoute.server.exchange import Exchange
+from proberoute.server.exchange import JSON_TYPE, Exchange
 from proberoute.server.feedback import new_request_id
 from proberoute.server.gateway import Gateway, not_priced, outside_route
 
@@ -70,6 +70,7 @@ class Target:
     content_type: str = "application/json"
     model: str = ""
     likely_usage: Usage = field(default_factory=Usage)  # which stands if the reply reports none
+    own_reply: Json | None = None  # the gateway answers, since the backend has no such call
 
 
 async def relay_side_call(
@@ -78,6 +79,10 @@ async def relay_side_call(
     finding = _of_stored(gateway, exchange, stored_id) if stored_id else _of_body(side, gateway, exchange)
     target, budget = await finding, gateway.budget
     backend, relay = target.backend, _Relay(target, exchange)
+    if target.own_reply:
+        exchange.notes.update(backend=backend.name, reason=target.reason)
+        await exchange.reply(200, encode_json(target.own_reply), [JSON_TYPE])
+        return
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(exchange.while_client_waits())
         if side.is_billed and budget.is_capped(exchange.client):
@@ -118,6 +123,13 @@ async def _of_body(side: SideCall, gateway: Gateway, exchange: Exchange) -> Targ
         route, request = await gateway.read_request(side.api, exchange)
         backend, reason = await route.home_of(request)
         deployment = backend.deployments_for(request)[0]
+        if side.api.name not in backend.apis:
+            if side.name != "count_tokens":
+                message = f"backend {backend.name!r} does not speak the {side.api.name} API (see its `apis`)"
+                raise HttpError(400, "unsupported_api", message)
+            kind = {"object": "response.input_tokens"} if side.api is RESPONSES else {}
+            count = {**kind, "input_tokens": request.input_tokens}
+            return Target(route, backend, deployment, "estimated", own_reply=count)
         likely = Usage(request.input_tokens, round(backend.recent.output_tokens))
         return _with_body(route, backend, deployment, reason, readable_at(deployment, request), likely)
     if side.name == "audio" and content_type.startswith("multipart/") and content_type.isascii():

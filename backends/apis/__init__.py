@@ -5,3 +5,4 @@ from proberoute.backends.apis.messages import MessagesApi
 from proberoute.backends.apis.responses import ResponsesApi
 
 CHAT, RESPONSES, MESSAGES = ChatApi(), ResponsesApi(), MessagesApi()
+APIS = {api.name: api for api in (CHAT, RESPONSES, MESSAGES)}

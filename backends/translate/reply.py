@@ -53,6 +53,7 @@ class ReplyWriter(ABC):
         self.blocks: list[Block] = []
         self.state: list[State] = []  # as the client will send it back
         self.written = 0  # how many blocks are closed; the next is the open one
+        self.events_written = 0
         self._is_open = False
         self._calls: dict[Hashable, Block] = {}
         self._call_ids = {call.id for call in request.calls()}
@@ -103,8 +104,10 @@ class ReplyWriter(ABC):
         events, self._events = self._events, []
         return b"".join(events)
 
-    def finish(self, usage: Usage) -> bytes:
-        """The stream's last events, or the whole of a plain reply."""
+    def finish(self, odd_ending: str | None) -> None:
+        """No more pieces will come. An ending that the client's API cannot name is not made a good one."""
+        if odd_ending and self.ending == "stop" and not any(each.kind == "refusal" for each in self.blocks):
+            raise UntranslatableError(f"the ending {odd_ending!r}")
         self.begin(None, None)
         for block in self._calls.values():
             if not block.text.strip() and self.ending != "length":
@@ -112,9 +115,12 @@ class ReplyWriter(ABC):
             self._check_call(block)
         if self._calls and self.ending == "stop":
             self.ending = "tool_calls"
+        self._advance(to_the_end=True)
+
+    def last_bytes(self, usage: Usage) -> bytes:
+        """The stream's last events, or the whole of a plain reply."""
         if not self.request.streams:
             return encode_json(self.whole(usage))
-        self._advance(to_the_end=True)
         self.write_end(usage)
         return self.take_events()
 
@@ -138,7 +144,11 @@ class ReplyWriter(ABC):
     @abstractmethod
     def write_end(self, usage: Usage) -> None: ...
 
+    def write_failure(self, error: Json) -> None:  # noqa: B027
+        """What follows the API's error event, if anything."""
+
     def emit(self, data: bytes, name: str = "") -> None:
+        self.events_written += 1
         self._events.append(
             b"event: %b\ndata: %b\n\n" % (name.encode(), data) if name else b"data: %b\n\n" % data
         )

@@ -76,7 +76,6 @@ class ResponsesReader:
 
 
 class ResponsesWriter(ReplyWriter):
-    _sequence = 0
     _place: Json  # where the open block's text goes
 
     @cached_property
@@ -135,6 +134,9 @@ class ResponsesWriter(ReplyWriter):
         response = self.whole(usage)
         self._event(response["status"], response=response)
 
+    def write_failure(self, error: Json) -> None:
+        self._event("failed", response=self._response("failed") | {"error": error})  # Codex waits for it
+
     def _item(self, index: int, block: Block) -> Json:
         kind = self.tool_of(block).kind if block.kind == "call" else block.kind
         is_cut = self.ending in _INCOMPLETE and index == len(self.blocks) - 1
@@ -166,8 +168,7 @@ class ResponsesWriter(ReplyWriter):
 
     def _event(self, name: str, /, **fields: object) -> None:
         kind = f"response.{name}"
-        self.emit(encode_json({"type": kind, "sequence_number": self._sequence, **fields}), kind)
-        self._sequence += 1
+        self.emit(encode_json({"type": kind, "sequence_number": self.events_written, **fields}), kind)
 
 
 def _part_name(block: Block) -> str:

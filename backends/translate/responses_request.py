@@ -86,11 +86,15 @@ def _read_tools(
             request.add_custom_tool(spec, grammar, namespace=space.get("name"), deferred=deferred)
         elif kind == "tool_search" and tool.get("execution") == "client":
             request.add_tool(Tool(kind, description, tool.get("parameters"), kind=kind))
-        elif kind == "web_search" and tool.get("external_web_access") is False:
-            # Codex adds this search of a cached index to every request, unasked. A live one is refused.
+        elif is_cached_search(tool):
             request.dropped.add("tools.web_search")
         else:
             raise unknown("a tool", kind)
+
+
+def is_cached_search(tool: Json) -> bool:
+    """Codex adds this search of an offline index to its requests, unasked. A backend may do without it."""
+    return tool.get("type") == "web_search" and tool.get("external_web_access") is False
 
 
 def _read_item(request: NeutralRequest, item: Json) -> None:

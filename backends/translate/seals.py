@@ -29,3 +29,8 @@ def opened(api: ApiName, seal: Any) -> Json | None:
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{MARK}_{secrets.token_hex(10)}"
+
+
+def is_ours(value: str) -> bool:
+    """Whether the gateway made this seal or id, so that no provider would know it."""
+    return value.startswith(f"{MARK}.") or f"_{MARK}_" in value[:20]

@@ -1,5 +1,6 @@
 """One request put into another API, and the way back for its reply."""
 
+from proberoute.backends.apis import APIS
 from proberoute.backends.apis.api import Json
 from proberoute.backends.state import State
 from proberoute.backends.translate import chat_request, messages_request, responses_request
@@ -52,9 +53,14 @@ class TranslatedReply:
     """One reply on its way back. Its usage, and whether it ended well, are for the backend's Api to read."""
 
     def __init__(self, translation: Translation) -> None:
+        self._client_api, self.backend_api = APIS[translation.client_api], APIS[translation.backend_api]
         self._writer = _WRITERS[translation.client_api](translation.request, translation.client_body)
         self._read = _READERS[translation.backend_api](self._writer).read
-        self.state: list[State] = self._writer.state
+        self.state: list[State] = self._writer.state  # as the client gets it
+
+    @property
+    def events_written(self) -> int:
+        return self._writer.events_written
 
     def feed(self, event: Json) -> bytes:
         """Takes one event, or a whole reply. Gives the events for the client that it brings."""
@@ -64,6 +70,16 @@ class TranslatedReply:
             raise UntranslatableError("a field of an unexpected shape") from None
         return self._writer.take_events()
 
-    def finish(self, usage: Usage) -> bytes:
+    def finish(self, odd_ending: str | None = None) -> bytes:
+        self._writer.finish(odd_ending)
+        return self._writer.take_events()
+
+    def last_bytes(self, usage: Usage) -> bytes:
         """The stream's last events, or the whole of a plain reply."""
-        return self._writer.finish(usage)
+        return self._writer.last_bytes(usage)
+
+    def error_events(self, error: Json) -> bytes:
+        first = self._client_api.error_event(error, self._writer.events_written)
+        self._writer.events_written += 1
+        self._writer.write_failure(error)
+        return first + self._writer.take_events()

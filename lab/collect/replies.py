@@ -14,14 +14,14 @@ def answer_of(attempt: Attempt) -> Answer | None:
     """None unless this is a finished completion."""
     if attempt.fault or not attempt.reading.finishes or (text := attempt.answer.text) is None:
         return None
-    receipt, first_token = attempt.receipt(), _first_token(attempt.reply["choices"][0])
+    receipt, first_token = attempt.receipt(), _first_token(attempt.reply)
     tokens = receipt.usage.input_tokens, receipt.usage.output_tokens
     return Answer(text, attempt.reading.cut_off, *tokens, receipt.cost_usd or 0, first_token)
 
 
-def _first_token(choice: dict[str, Any]) -> dict[str, float]:
+def _first_token(reply: dict[str, Any]) -> dict[str, float]:
     with suppress(ValueError, LookupError, TypeError):
-        likeliest = choice["logprobs"]["content"][0]["top_logprobs"]
+        likeliest = reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
         return {str(each["token"]): min(float(each["logprob"]), 0) for each in likeliest}
     return {}
 

@@ -22,7 +22,6 @@ from proberoute.learn.monitor.label_calls import CLIENT, NoLabel
 from proberoute.learn.monitor.labelling import Labelling, list_price
 from proberoute.learn.monitor.learner import Learner
 from proberoute.learn.monitor.ledger import Ledger
-from proberoute.probes.errors import ConfigError
 from proberoute.router.config import Learn, SpotChecks
 from proberoute.router.watching import Routed
 from proberoute.store.clock import DAY_S
@@ -68,11 +67,6 @@ class QualityMonitor:
         self.settings: Learn | SpotChecks = settings
         self._budget, self._listener = budget, listener
         self._judge = Backend(settings.judge) if settings.judge else route.reference
-        if "chat" not in self._judge.apis:
-            section = "learn" if route.config.learn else "spot_checks"
-            raise ConfigError(
-                f"{section}: {self._judge.name!r} cannot judge without the chat API; set another `judge`"
-            )
         self._judge_cost = list_price(self._judge) / (list_price(route.reference) or 1)
         listener.paid(self._judge.name, 0)  # Prometheus misses the increase with which a series appears
         self.ledger = Ledger(route, settings, store)

@@ -8,17 +8,31 @@ from urllib.parse import urlsplit
 
 from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
 from proberoute.backends.apis.api import Api, Json
+from proberoute.backends.backend import shares_state
 from proberoute.router.config import AUTO, BackendConfig, RouterConfig
 from proberoute.router.keys import KEYS_VARIABLE, ClientKey, client_keys
 from proberoute.server.schemas import EXAMPLE_QUESTION
 from proberoute.server.setup import Setup
 from proberoute.store.database import Database
 
+_CLIENTS = {"chat": "Chat (opencode)", "responses": "Responses (Codex)", "messages": "Messages (Claude Code)"}
+
 
 def recording_summary(config: RouterConfig) -> str:
     rate, days = config.capture.sample_rate, min(config.capture.keep_days, config.store.keep_days)
     texts = f"{rate * 100:g}% of prompts and answers for {days:g} days" if rate else "no prompts or answers"
     return f"{Database(config.store).name} keeps records for {config.store.keep_days:g} days, and {texts}."
+
+
+def clients_summary(backend: BackendConfig, reference: BackendConfig) -> str:
+    """Which clients a backend can serve."""
+    spoken = backend.apis or backend.host.apis
+    summary = "serves " + ", ".join(name for api, name in _CLIENTS.items() if api in spoken)
+    if translated := [name for api, name in _CLIENTS.items() if api not in spoken]:
+        summary += f"; by translation, {' and '.join(translated)}"
+    if backend.name != reference.name and not shares_state(backend, reference, "responses"):
+        summary += "; of routed Responses, only those with `store: false`"
+    return summary
 
 
 def banner(setup: Setup, listener: socket.socket, note: str | None) -> str:
@@ -52,6 +66,7 @@ def _facts(setup: Setup) -> Iterator[str]:
             f"{backend.name:{width}}  {backend.model}, ${price.input:g} in and ${price.output:g} out "
             f"a million tokens, {places}" + (" (reference)" if backend.name == reference else "")
         )
+        yield f"{'':{width}}  {clients_summary(backend, reference_for(setup, backend))}"
     for name, own in setup.configs.items():
         if config.routes or top.models:
             yield f"Route {route_summary(setup, name)}"
@@ -84,6 +99,12 @@ def key_summary(key: ClientKey) -> str:
     terms += [f"${usd:g} a {name.removesuffix('_usd')}" for name, usd in own.caps if usd is not None]
     terms += [f"{own.requests_per_minute:,} requests a minute"] if own.requests_per_minute else []
     return f"{key.name}: {', '.join(terms) if key.digests else 'revoked, since its file is empty'}"
+
+
+def reference_for(setup: Setup, backend: BackendConfig) -> BackendConfig:
+    """That of the first route that uses this backend."""
+    route = next((name for name, router in setup.routers.items() if backend.name in router.names), AUTO)
+    return next(each for each in setup.config.backends if each.name == _reference(setup, route))
 
 
 def _reference(setup: Setup, route: str) -> str:

@@ -43,7 +43,7 @@ def passed_back(events, backend_api, client_api, streams=True, body=None):
     reply = TranslatedReply(
         Translation((body or ASKED[client_api]) | {"stream": streams}, client_api, backend_api)
     )
-    return b"".join(map(reply.feed, events)) + reply.finish(USAGE)
+    return b"".join(map(reply.feed, events)) + reply.finish() + reply.last_bytes(USAGE)
 
 
 def parsed(data):

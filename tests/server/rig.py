@@ -42,7 +42,9 @@ def assistant(content, **fields):
 
 def request_body(prompt=EASY, path=CHAT, **fields):
     turns = [user(prompt)] if isinstance(prompt, str) else prompt
-    return {"model": "auto", "input" if path == "/responses" else "messages": turns, **fields}
+    # The mocks are two accounts, so a response that is stored would never go cheap.
+    asked = {"input": turns, "store": False} if path == "/responses" else {"messages": turns}
+    return {"model": "auto", **asked, **fields}
 
 
 def route_of(response):
