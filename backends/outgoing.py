@@ -41,7 +41,7 @@ def outgoing(
     if backend.passes_through:
         body, dropped, cap = dict(request.body), list[str](), None
     else:
-        body, lost = readable_at(deployment, request, api is not request.api), []
+        body, lost = readable_at(deployment, request, api is not request.api), list[str]()
         if planned := backend.translation(request):
             translation, lost = _translated(request, body, planned, backend)
             body, headers = translation.body, {k: v for k, v in headers.items() if k not in _API_HEADERS}

@@ -111,8 +111,7 @@ def test_a_providers_own_tools_stay_at_the_references_host(start, path, fields):
     assert route_of(one_host.post(path, json=body)) == ("cheap", "routed")
 
 
-def test_a_request_goes_only_to_a_backend_that_speaks_its_api(start):
+def test_a_request_that_no_backend_can_be_asked_is_refused(start):
     rig = start(cheap={"apis": None}, strong={"apis": ["chat", "messages"]})
-    assert route_of(rig.ask(path="/messages")) == ("strong", "unsupported")
-    assert rig.ask(path="/responses").json()["error"]["code"] == "unsupported_api"
-    assert not rig.cheap.seen
+    assert rig.ask(path="/responses", background=True).json()["error"]["code"] == "unsupported_api"
+    assert not rig.cheap.seen + rig.strong.seen

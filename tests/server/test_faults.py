@@ -163,7 +163,7 @@ def test_the_sdks_raise_on_a_dead_stream(rig):
     with pytest.raises(openai.APIError, match="no whole answer"):
         list(rig.openai.chat.completions.create(model="auto", messages=[user(EASY)], stream=True))
     with pytest.raises(openai.APIError, match="no whole answer"):
-        list(rig.openai.responses.create(model="auto", input=EASY, stream=True))
+        list(rig.openai.responses.create(model="auto", input=EASY, store=False, stream=True))
     with pytest.raises(anthropic.APIError, match="no whole answer"):
         list(rig.anthropic.messages.create(model="auto", max_tokens=9, messages=[user(EASY)], stream=True))
 

@@ -22,8 +22,8 @@ def test_the_openai_sdk_reads_chat_and_responses(rig):
     chunks = chat.create(model="auto", messages=[user(EASY)], stream=True)
     assert "".join(each.choices[0].delta.content or "" for each in chunks) == "cheap"
 
-    assert rig.openai.responses.create(model="auto", input=EASY).output_text == "cheap"
-    events = list(rig.openai.responses.create(model="auto", input=EASY, stream=True))
+    assert rig.openai.responses.create(model="auto", input=EASY, store=False).output_text == "cheap"
+    events = list(rig.openai.responses.create(model="auto", input=EASY, store=False, stream=True))
     assert events[-1].response.output_text == "cheap"
 
 

@@ -139,3 +139,24 @@ def test_a_capped_answers_thinking_is_not_an_added_wait(planned):
     rig = planned(Step("strong", CAP), Step("cheap"), max_wait_s=0.2)
     rig.strong.will(stream(0.4, *replies.chat_events("Thought")))
     assert "Thought" in rig.ask(stream=True).text
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize(
+    ("path", "api"), [("/messages", "chat"), ("/responses", "chat"), (CHAT, "responses")]
+)
+def test_drafts_and_caps_work_through_translation(planned, path, api, streams):
+    own = {"chat": CHAT, "responses": "/responses"}[api]
+    speaks = {"apis": [api]}
+    steps = Step("cheap", check="whole"), Step("strong", CAP), Step("spare")
+    rig = planned(*steps, cheap=speaks, strong=speaks, spare=SPARE | speaks)
+    rig.cheap.will(say("right", own, streams), say("wrong", own, streams))
+    assert route_of(kept := rig.ask(path=path, stream=streams)) == ("cheap", "routed")
+    assert kept.headers["x-proberoute-check"] == "accepted" and "right" in kept.text
+    assert route_of(moved := rig.ask(path=path, stream=streams)) == ("strong", "escalated")
+    assert "wrong" not in moved.text and rig.strong.seen[0].body[LIMIT_FIELDS[own]] == CAP
+
+    rig = planned(*steps[1:], strong=speaks, spare=SPARE | speaks)
+    rig.strong.will(cut_off(own, streams))
+    assert route_of(moved := rig.ask(path=path, stream=streams)) == ("spare", "escalated")
+    assert "Half" not in moved.text

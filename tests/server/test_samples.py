@@ -195,3 +195,16 @@ def test_a_failing_encoder_leaves_the_pick_to_a_vote(voting, checking_probe, mon
     rig = voting(BY_HEAD, checking_probe)
     rig.cheap.will(*say(SURE, UNSURE, UNSURE))
     assert rig.ask(model="vote").json()["choices"][0]["message"]["content"] == UNSURE
+
+
+def test_a_client_of_another_api_gets_the_winner_with_the_usage_of_all(voting):
+    rig, request = voting(stream_usage=True), {"model": "vote", "max_tokens": 50, "messages": [user(HARD)]}
+    rig.cheap.will(*say("7", "12", "12"), *(stream(*chat_events(text)) for text in ("7", "12", "12")))
+    plain = rig.anthropic.messages.create(**request)
+    with rig.anthropic.messages.stream(**request) as events:
+        for reply in (plain, events.get_final_message()):
+            assert (reply.content[0].text, reply.usage.input_tokens, reply.usage.output_tokens) == (
+                "12",
+                300,
+                60,
+            )

@@ -48,7 +48,7 @@ def test_tokens_are_counted_by_the_reference_or_the_named_backend(rig):
 
 
 def test_a_stored_response_is_fetched_from_its_maker_and_not_billed_again(rig):
-    made = rig.openai.responses.create(model="auto", input=EASY)
+    made = rig.openai.responses.create(model="cheap", input=EASY)
     spent = rig.metric("cost_usd_total")
     rig.cheap.will(answer(made.to_dict()))
     assert rig.openai.responses.retrieve(made.id).output_text == "cheap"

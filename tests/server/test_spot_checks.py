@@ -6,7 +6,6 @@ from sqlalchemy import text
 
 from proberoute.learn.monitor import grading
 from proberoute.learn.monitor import monitor as watching
-from proberoute.probes.errors import ConfigError
 from proberoute.probes.folder import save_probe
 from proberoute.probes.probe import Probe
 from proberoute.store import spot_checks as stored
@@ -292,13 +291,15 @@ def test_feedback_shows_how_much_the_judge_sees(start, judge, checks, settled, m
     assert rig.metric("judge_feedback_reliability_ratio") == 0.5
 
 
-def test_the_reference_judges_unless_it_cannot(start, settled):
-    rig = start(spot_checks={"daily_cap_usd": 10, "rate": 1})
-    rig.strong.will(*(answer(replies.completion(said)) for said in ("4", "**Verdict: both**")))
-    rig.ask()
+def test_the_reference_judges_in_whichever_api_it_speaks(start, settled):
+    rig = start(
+        cheap={"apis": ["chat"]}, strong={"apis": ["messages"]}, spot_checks={"daily_cap_usd": 10, "rate": 1}
+    )
+    rig.strong.will(*(answer(replies.message(said)) for said in ("4", "**Verdict: both**")))
+    rig.ask(path="/responses", stream=True)
     assert [(row["score"], row["reference_score"]) for row in settled(rig)] == [(1, 1)]
-    with pytest.raises(ConfigError, match="set another `judge`"):
-        rig.reload(strong={"apis": ["messages"]}, spot_checks={"daily_cap_usd": 10})
+    asked = json.loads(rig.strong.seen[1].body["messages"][0]["content"][0]["text"])
+    assert {asked["answer_a"], asked["answer_b"]} == {"cheap", "4"}
 
 
 def test_a_retreat_outlasts_a_reload_while_the_store_is_down(start, judge, checks, settled):

@@ -7,6 +7,8 @@ import anthropic
 import openai
 import pytest
 
+from proberoute.router.config import BackendConfig
+from proberoute.server.process.banner import clients_summary
 from tests.backends.agent_requests import claude_code, codex
 from tests.server import replies
 from tests.server.mock_backend import DIE, answer, failure, stream
@@ -120,6 +122,31 @@ def test_a_loop_keeps_its_reasoning_and_a_hard_turn_moves_up_without_it(start, a
     assert route_of(rig.post(PATHS[api], json=request(EASY, *history, user(HARD)))) == ("strong", "routed")
     sent = rig.strong.seen[0].raw.decode()
     assert sent.count("proberoute") == sent.count("call_proberoute") == 2 and "Hm" not in sent
+
+
+def test_a_translated_backends_cache_is_warm_though_the_messages_client_marked_none(start):
+    rig = start(cheap=CHAT_ONLY | {"price": {"input": 1, "output": 2, "cached_input": 0.1}})
+    history = [user(EASY), {"role": "assistant", "content": "word " * 2000}, user(EASY)]
+    later = [*history, {"role": "assistant", "content": "cheap"}, user(EASY)]
+
+    def cheap_usd():
+        return rig.post("/route", json=request_body(later)).json()["candidates"][0]["cost_usd"]
+
+    cold_usd = cheap_usd()
+    rig.cheap.will(answer(completion(usage={"prompt_tokens": 2500, "completion_tokens": 20})))
+    assert route_of(rig.ask(history, "/messages", max_tokens=99)) == ("cheap", "routed")
+    assert cold_usd - cheap_usd() == pytest.approx(2500 * 0.9 / 1e6)
+
+
+def test_check_and_start_up_say_which_clients_a_backend_serves():
+    cheap, strong = (
+        BackendConfig(name=url, model="m", base_url=url)
+        for url in ("http://127.0.0.1/v1", "https://api.openai.com/v1")
+    )
+    assert clients_summary(strong, strong) == (
+        "serves Chat (opencode), Responses (Codex); by translation, Messages (Claude Code)"
+    )
+    assert clients_summary(cheap, strong).endswith("only those with `store: false`")
 
 
 def test_a_conversation_that_is_stored_starts_only_where_the_reference_can_read_it(start):
