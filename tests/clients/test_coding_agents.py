@@ -42,22 +42,21 @@ def codex(home, url, model):
         "check_for_update_on_startup = false\nanalytics.enabled = false\n"
         f'[model_providers.proberoute]\nname = "proberoute"\nbase_url = "{url}"\nenv_key = "PROBEROUTE_KEY"\n'
     )
-    return {"PROBEROUTE_KEY": "dummy"}, ["codex", "exec"], ["codex", "exec", "resume", "--last"]
+    return {"PROBEROUTE_KEY": "dummy"}, ["codex", "exec"], ["codex", "exec", "resume", "--last", "-"]
 
 
-def opencode(home, url, model):
-    # Through its Anthropic provider, so that it needs translation too. By Chat it would need none.
-    provider = {"options": {"baseURL": url, "apiKey": "dummy"}, "models": {model: {}}}
-    config = {"share": "disabled", "model": f"anthropic/{model}", "provider": {"anthropic": provider}}
+def opencode(home, url, model, name="proberoute", package="@ai-sdk/openai-compatible"):
+    provider = {"npm": package, "options": {"baseURL": url, "apiKey": "dummy"}, "models": {model: {}}}
+    config = {"share": "disabled", "model": f"{name}/{model}", "provider": {name: provider}}
     variables = {
-        f"OPENCODE_DISABLE_{name}": "1" for name in ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS")
+        f"OPENCODE_DISABLE_{each}": "1" for each in ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS")
     }
-    first = ["opencode", "run", "--title", "task"]
-    return (
-        variables | {"OPENCODE_CONFIG_CONTENT": json.dumps(config)},
-        first,
-        ["opencode", "run", "--continue"],
-    )
+    variables["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
+    return variables, ["opencode", "run", "--title", "task"], ["opencode", "run", "--continue"]
+
+
+def opencode_by_messages(home, url, model):
+    return opencode(home, url, model, "anthropic", "@ai-sdk/anthropic")
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +76,7 @@ def probe(tmp_path_factory):
         (codex, "gpt-6.3-astra", "chat"),  # one freeform tool that runs code, in a namespace
         (codex, "auto", "messages"),
         (opencode, "auto", "messages"),
+        (opencode_by_messages, "auto", "responses"),
     ],
 )
 def test_an_easy_turn_is_done_by_a_chat_backend_and_a_hard_one_moves_up(
@@ -94,8 +94,8 @@ def test_an_easy_turn_is_done_by_a_chat_backend_and_a_hard_one_moves_up(
     with serving("--config", tmp_path / "router.yaml") as (_, url, _):
         variables, first, later = agent(home, url, model)
         variables |= {"HOME": str(home), "PATH": f"{Path(PROGRAMS)}:/usr/bin:/bin"}
-        for command, backend in (([*first, EASY], cheap), ([*later, HARD], strong)):
-            options = {"env": variables, "cwd": project, "stdin": subprocess.DEVNULL, "timeout": 180}
+        for command, prompt, backend in ((first, EASY, cheap), (later, HARD, strong)):
+            options = {"env": variables, "cwd": project, "input": prompt, "timeout": 180}
             done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
             assert f"{backend.name} is done" in done.stdout, done.stdout + done.stderr
 
