@@ -25,7 +25,13 @@ from proberoute.router.keys import (
 )
 from proberoute.router.prices import Price
 from proberoute.router.store_config import CapsConfig
-from proberoute.server.process.banner import clients_summary, key_summary, recording_summary, reference_for, route_summary
+from proberoute.server.process.banner import (
+    clients_summary,
+    key_summary,
+    recording_summary,
+    reference_for,
+    route_summary,
+)
 from proberoute.server.setup import Setup
 from proberoute.store.database import Database
 from proberoute.store.schema import pins
@@ -98,7 +104,9 @@ def _routes(config: RouterConfig, priced: bool) -> Iterator[Finding]:
         else:
             yield Finding("probe", True, summary)
     for backend in config.backends:
-        yield Finding(f"{backend.name} clients", True, clients_summary(backend, reference_for(setup, backend)))
+        yield Finding(
+            f"{backend.name} clients", True, clients_summary(backend, reference_for(setup, backend))
+        )
 
 
 def _named_key(name: str, config: KeyConfig) -> str:

@@ -377,7 +377,7 @@ def test_a_thread_stays_with_its_maker(rig):
         ):
             made = f"msg_{maker.name}_{streamed}"
             maker.will(sending(messages_reply(text_block("4"), id=made), streamed))
-            ask(rig, MESSAGES, streamed, first, thread={"type": "create"})
+            ask(rig, MESSAGES, streamed, first, model=maker.name, thread={"type": "create"})
             with case(maker.name, streamed):
                 thread = {"type": "continue", "previous_message_id": made}
                 assert served_by(ask(rig, MESSAGES, streamed, later, thread=thread)) == (200, maker.name)
