@@ -101,7 +101,7 @@ def measure(database: Database) -> None:
 
     with_totals_s = write_s()
     with database.transaction() as connection:
-        connection.execute(text("DROP TRIGGER totals_insert" + ("" if database.file else " ON requests")))
+        connection.execute(text("DROP TRIGGER requests_insert" + ("" if database.file else " ON requests")))
     print(f"writing a record: {with_totals_s * 1e6:.0f} µs, and {write_s() * 1e6:.0f} without the totals")
     with database.transaction() as connection:
         rebuild_totals(connection)

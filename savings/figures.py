@@ -12,12 +12,12 @@ from sqlalchemy import Connection
 
 from proberoute.router.routes import line_that_routes
 from proberoute.router.watching import Status
-from proberoute.savings.quality import Quality, Served, qualities
+from proberoute.savings.quality import Quality, Served, qualities, without_volumes
 from proberoute.savings.reasons import explain
 from proberoute.store.clock import DAY_S
 from proberoute.store.reading import Window, utc
 from proberoute.store.spot_checks import latest_status
-from proberoute.store.sums import Sums, check_sums, sums_by_kind, sums_by_time, time_range
+from proberoute.store.sums import Sums, sums_by_kind, sums_by_time, time_range
 from proberoute.store.totals import HOUR_S
 
 Key = TypeVar("Key", bound=Hashable)
@@ -28,7 +28,7 @@ _Z = 1.96
 
 
 @dataclass(frozen=True)
-class Checks:
+class Checked:
     cost_usd: float
     judged: int
     worse: int  # than the reference's answer, as is the next
@@ -46,7 +46,7 @@ class Line:
     saving_usd: float  # net of spot checks, on the lines that have them
     saving: float | None  # as a share of the reference's bill
     predicted_loss: float  # over all of these requests
-    spot_checks: Checks | None
+    spot_checks: Checked | None
 
 
 @dataclass(frozen=True)
@@ -147,22 +147,25 @@ def report_traffic(connection: Connection, window: Window, routes: Mapping[str, 
     now = time.time()
     first, last = time_range(connection, window) or (now, now)
     step_s = HOUR_S if last - first <= _HOURLY_UP_TO_S else DAY_S
-    sums, checks = sums_by_kind(connection, window, step_s), check_sums(connection, window, step_s)
-    periods = sums_by_time(connection, window, step_s)
-    for row in sums:  # the totals remember the time of a record that has since expired
+    kinds, periods = sums_by_kind(connection, window, step_s), sums_by_time(connection, window, step_s)
+    sums, checks = ([row for row in kinds if row[name]] for name in ("requests", "checks"))
+    for row in kinds:  # the totals remember the time of a record that has since expired
         row["first"], row["is_shadow"] = max(row["first"], first), bool(row["shadow_backend"])
 
     def mode(is_shadow: bool) -> Mode | None:
         own = [_grouped(rows, itemgetter("is_shadow"))[is_shadow] for rows in (sums, checks, periods)]
         return _mode(*own, min(window.until or now, now)) if own[0] else None
 
-    by_backend = _grouped(sums, itemgetter("backend"))
+    by_backend, quality = _grouped(sums, itemgetter("backend")), qualities(connection, routes)
+    if window.viewer is not None:
+        used = [name for name in quality if any(row["route"] == name for row in sums)] or list(quality)[:1]
+        quality = {name: without_volumes(quality[name]) for name in used}
     return Report(
         live=mode(is_shadow=False),
         shadow=mode(is_shadow=True),
         feedback={name: _observed(rows) for name, rows in sorted(by_backend.items()) if _add(rows, "scored")},
         spot_checks=latest_status(connection) if window.viewer is None else None,
-        routes=qualities(connection, routes, is_private=window.viewer is not None),
+        routes=quality,
         step_s=step_s,
         passed_through=_unrouted(sums),
         failing={
@@ -181,22 +184,19 @@ def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float)
 
     total, first, waited = _line(sums, checks), min(row["first"] for row in sums), _add(sums, "waited")
     months = max(end - first, HOUR_S) / MONTH_S  # a few minutes of testing must not stand for a month
-    checks_by_time = _grouped(checks, itemgetter("start"))
     return Mode(
         first=utc(first),
         last=utc(max(row["last"] for row in sums)),
         failed=int(_add(sums, "failed")),
         unpriced=int(_add(sums, "unpriced")),
-        spent_usd=_add(sums, "spent_usd") + _add(checks, "cost_usd"),
+        spent_usd=_add(sums, "spent_usd") + _add(checks, "checks_usd"),
         total=total,
         by_backend=lines(_routed_to),
         by_reason=lines(_reason),
         by_client=lines(key_label, checks),
         by_route=lines(itemgetter("route"), checks),
         month=Pace(total.saving_usd / months, total.reference_cost_usd / months, max(end - first, 0)),
-        timeline=[
-            _period(row, checks_by_time[row["start"]]) for row in sorted(periods, key=itemgetter("start"))
-        ],
+        timeline=[_period(row) for row in sorted(periods, key=itemgetter("start"))],
         to_reference=_causes([row for row in sums if _routed_to(row) == row["reference"]]),
         drafts=Drafts(int(waited), _add(sums, "added_wait_s") / waited, _add(sums, "draft_cost_usd"))
         if waited
@@ -204,8 +204,8 @@ def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float)
     )
 
 
-def _period(row: Sums, checks: list[Sums]) -> Period:
-    saving_usd = row["reference_cost_usd"] - row["cost_usd"] - _add(checks, "cost_usd")
+def _period(row: Sums) -> Period:
+    saving_usd = row["reference_cost_usd"] - row["cost_usd"] - row["checks_usd"]
     return Period(utc(row["start"]), int(row["requests"]), row["reference_cost_usd"], saving_usd)
 
 
@@ -230,7 +230,7 @@ def _line(sums: list[Sums], checks: list[Sums]) -> Line:
     requests, cost_usd, reference_usd = (
         _add(sums, name) for name in ("requests", "cost_usd", "reference_cost_usd")
     )
-    saving_usd = reference_usd - cost_usd - _add(checks, "cost_usd")
+    saving_usd = reference_usd - cost_usd - _add(checks, "checks_usd")
     counts = (int(_add(checks, name)) for name in ("judged", "worse", "better"))
     return Line(
         requests=int(requests),
@@ -240,7 +240,7 @@ def _line(sums: list[Sums], checks: list[Sums]) -> Line:
         saving_usd=saving_usd,
         saving=saving_usd / reference_usd if reference_usd else None,
         predicted_loss=_add(sums, "predicted_loss") / requests,
-        spot_checks=Checks(_add(checks, "cost_usd"), *counts) if checks else None,
+        spot_checks=Checked(_add(checks, "checks_usd"), *counts) if checks else None,
     )
 
 

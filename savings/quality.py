@@ -1,18 +1,28 @@
 """Each route's measured loss against its limit, and what it has learned."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from proberoute.learn.standing import Standing, outlook_of, standings
 from proberoute.probes.errors import ProberouteError
 from proberoute.router.config import RouterConfig, load_config
+from proberoute.router.course import Event, Outlook
 from proberoute.router.router import Router
 from proberoute.router.routes import load_routes
 from proberoute.router.watching import Loss
-from proberoute.store.spot_checks import latest_status
+from proberoute.store.reading import utc
+
+_EVENTS = {
+    "promoted": "Version {version} serves",
+    "retreat": "Retreat: version {version} lost too much",
+    "restored": "Version {version} is back",
+    "rolled_back": "Rolled back to version {version}",
+}
+_UNPROVEN = "The reference answers until a saving is proven."
 
 
 class Served(NamedTuple):
@@ -23,44 +33,104 @@ class Served(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Milestone:
+    time: str
+    kind: str
+    version: int  # 0: the reference alone
+    saving: float  # that is proven from then on
+    what: str
+
+
+@dataclass(frozen=True)
+class Learned:
+    labels: int | None  # None: it would tell a named key of others' traffic, as would `Quality.checks`
+    version: int
+    proven_saving: float  # a share of the reference's bill, before the cost of labels
+    events: list[Milestone]  # oldest first
+
+
+@dataclass(frozen=True)
+class LimitSaving:
+    limit: float
+    saving: float
+
+
+@dataclass(frozen=True)
 class Quality:
-    reference: str
-    limit: float | None
-    is_checked: bool
-    loss: Loss | None
-    checks: int | None
-    is_retreating: bool
-    summary: str
-    is_estimate: bool
-    saving_by_limit: list[float]
-    learning: None
+    summary: str = ""
+    reference: str | None = None  # None: only the store was read, and not the config
+    limit: float | None = None
+    is_checked: bool = False  # by learning, or by spot checks
+    loss: Loss | None = None  # None: not measured
+    checks: int | None = None
+    is_broken: bool = False
+    is_retreating: bool = False  # the reference answers because of that
+    saving_by_limit: tuple[LimitSaving, ...] = ()
+    learning: Learned | None = None
 
 
 def served_by(config: Path) -> dict[str, Served]:
     """Nothing, where the config is at hand but its probes are not: the store alone has most figures."""
     settings = load_config(config)
     try:
-        return {
-            name: Served(own, Router.of(own, probe)) for name, (own, probe) in load_routes(settings).items()
-        }
+        routes = load_routes(settings)
+        return {name: Served(own, Router.of(own, probe)) for name, (own, probe) in routes.items()}
     except ProberouteError:
         return {}
 
 
-def qualities(connection: Connection, routes: Mapping[str, Served], is_private: bool) -> dict[str, Quality]:
-    status = latest_status(connection)
-    return {
-        name: Quality(
-            router.names[router.reference],
-            config.loss_limit,
-            bool(config.spot_checks),
-            status and status.loss,
-            status and status.checks,
-            False,
-            router.summary,
-            False,
-            [],
-            None,
-        )
-        for name, (config, router) in routes.items()
-    }
+def qualities(connection: Connection, routes: Mapping[str, Served]) -> dict[str, Quality]:
+    """Of the given routes or, with none, of all that the store has checks of."""
+    found = standings(connection)
+    return {name: _quality(routes.get(name), found.get(name)) for name in routes or found}
+
+
+def without_volumes(quality: Quality) -> Quality:
+    """What a named key may know of a route that it shares: how well it answers, but not how much."""
+    if not (learned := quality.learning):
+        return replace(quality, checks=None)
+    summary = f"Version {learned.version} serves." if learned.proven_saving else _UNPROVEN
+    return replace(quality, checks=None, summary=summary, learning=replace(learned, labels=None))
+
+
+def _quality(served: Served | None, standing: Standing | None) -> Quality:
+    quality = _as_configured(*served) if served else Quality(is_checked=True)
+    if not (standing and quality.is_checked):  # checks that were turned off say nothing of today
+        return quality
+    status = standing.status
+    quality = replace(quality, loss=status.loss, checks=status.checks, is_broken=status.is_broken)
+    if served:
+        quality = replace(quality, is_retreating=status.is_broken and _retreats(served.config))
+    else:
+        quality = replace(quality, limit=standing.limit)
+    if not standing.is_learning or (served and not served.config.learn):
+        return quality
+    events = [_milestone(each) for each in standing.events]
+    learned = Learned(standing.labels, standing.version, standing.proven_saving, events)
+    return replace(
+        quality, summary=standing.sentence, saving_by_limit=_by_limit(standing.outlook), learning=learned
+    )
+
+
+def _as_configured(config: RouterConfig, router: Router) -> Quality:
+    is_checked = bool(config.learn or config.spot_checks)
+    quality = Quality(router.summary, router.names[router.reference], config.loss_limit, is_checked)
+    if config.learn:
+        return replace(quality, summary=_UNPROVEN, learning=Learned(0, 0, 0, []))
+    if config.loss_limit is None or router.probe.card.stands_for_any_pair:
+        return quality  # the starter probe's savings are those of other models
+    return replace(quality, saving_by_limit=_by_limit(outlook_of(router)))
+
+
+def _retreats(config: RouterConfig) -> bool:
+    return bool(config.learn or (config.spot_checks and config.spot_checks.retreat))
+
+
+def _by_limit(outlook: Outlook | None) -> tuple[LimitSaving, ...]:
+    return tuple(LimitSaving(*each) for each in sorted(outlook.savings_by_limit.items())) if outlook else ()
+
+
+def _milestone(event: Event) -> Milestone:
+    what = _EVENTS[event.kind].format(version=event.version).replace("version 0", "the reference")
+    saves = f", and saves {event.saving:.0%}" if event.saving else ""
+    return Milestone(utc(event.time), event.kind, event.version, event.saving, f"{what}{saves}.")

@@ -17,7 +17,7 @@ EXPLANATIONS = {
         "A cheap draft was not accepted", "A looser `max_quality_loss` keeps more drafts."
     ),
     "unfamiliar": Explanation(
-        "Unlike what the probe learned from", "Let it learn these prompts: `serve --learn USD`, or `learn:`."
+        "Unlike what the probe learned from", "With `serve --learn USD`, it learns such prompts."
     ),
     "learning": Explanation(
         "No saving is proven yet", "It passes as labels come. A higher `rate` is quicker."
@@ -27,7 +27,7 @@ EXPLANATIONS = {
     ),
     "pinned": Explanation("The client named a backend", 'Have it send `"model": "auto"`.'),
     "passthrough": Explanation("The client named another model", "List that name in a route's `models`."),
-    "tool_loop": Explanation("Held by a tool loop", "Nothing: a loop ends on the backend that began it."),
+    "tool_loop": Explanation("Held by a tool loop", "A loop ends on the backend that began it."),
     "backend_state": Explanation(
         "Held by a backend's stored state", "Have the client send the history in place of a stored id."
     ),

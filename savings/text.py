@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from proberoute.router.config import AUTO
-from proberoute.router.watching import Status
 from proberoute.savings.figures import Line, Mode, Report
+from proberoute.savings.quality import Quality
 from proberoute.savings.reasons import explain
 from proberoute.store.clock import DAY_S
 
-_MOST_LINES = 20
+_MOST_LINES, _MOST_EVENTS = 20, 5
+_UNMEASURED = "No answer has been checked, so the loss against the reference is not measured."
 
 
 def as_text(report: Report) -> str:
@@ -22,9 +23,8 @@ def as_text(report: Report) -> str:
         "What the reference would have cost, and in shadow mode what routing would have, are estimates.\n"
         "A predicted loss is the probe's forecast, in points of accuracy over all of a line's requests."
     )
-    return "\n\n".join(
-        [*parts, notes, *_attention(report), *_feedback(report), _measured(report.spot_checks)]
-    )
+    routes = [_route(*each) for each in report.routes.items()] or [_UNMEASURED]
+    return "\n\n".join([*parts, notes, *_attention(report), *_feedback(report), *routes])
 
 
 def _mode(mode: Mode, is_shadow: bool) -> Iterator[str]:
@@ -85,7 +85,9 @@ def _quality(line: Line) -> tuple[str, ...]:
     return (
         f"{line.left_reference / line.requests:.0%}",
         f"{100 * line.predicted_loss:z.1f}",
-        f"{checks.judged:,} checked: {checks.worse:,} worse, {checks.better:,} better" if checks else "",
+        f"{checks.judged:,} checked: {checks.worse:,} worse, {checks.better:,} better"
+        if checks and checks.judged
+        else "",
     )
 
 
@@ -109,15 +111,19 @@ def _feedback(report: Report) -> Iterator[str]:
     )
 
 
-def _measured(status: Status | None) -> str:
-    if status is None or status.loss is None:
-        return "No spot check has been judged, so the loss against the reference is unmeasured."
-    estimate, low, high = (f"{100 * end:z.1f}" for end in vars(status.loss).values())
-    broken = "\nThe promise is broken." * status.is_broken
-    return (
-        f"Spot checks show a loss of {estimate} points ({low} to {high}), from {status.checks:,} checks of "
-        f"the latest probe and config.{broken}"
-    )
+def _route(name: str, quality: Quality) -> str:
+    if loss := quality.loss:
+        estimate, low, high = (f"{100 * end:z.1f}" for end in vars(loss).values())
+        limit = "" if quality.limit is None else f" The limit is {100 * quality.limit:g}."
+        measured = f"{quality.checks:,} checks show a loss of {estimate} points ({low} to {high}).{limit}"
+    else:
+        measured = _UNMEASURED
+    lines = [f"Route {name}: {measured}", "The promise is broken." * quality.is_broken, quality.summary]
+    if savings := [f"{100 * each.limit:g}: {each.saving:.0%}" for each in quality.saving_by_limit]:
+        lines.append(f"What a limit of so many points would save: {', '.join(savings)}.")
+    if quality.learning:
+        lines += [f"{each.time}  {each.what}" for each in quality.learning.events[-_MOST_EVENTS:]]
+    return "\n  ".join(filter(None, lines))
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -5,16 +5,15 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, case, func, literal_column, or_, select, text
+from sqlalchemy import Connection, func, or_, select, text
 
 from proberoute.store.reading import Window
 from proberoute.store.schema import captures, requests
-from proberoute.store.spot_checks import spot_checks
-from proberoute.store.totals import HOUR_S, KINDS, SUMS, record_sql, start_sql
+from proberoute.store.totals import HOUR_S, KINDS, SOURCES, SUMS, as_totals
 
 Sums = dict[str, Any]
 
-_R, _CHECKS = requests.c, spot_checks.c
+_R = requests.c
 _NEVER = 2.0**40  # stands for the open end of a window
 _SEARCHED = 5000  # of the newest records, for those that a viewer may see
 _PROMPT_CHARS = 2000
@@ -28,7 +27,7 @@ def time_range(connection: Connection, window: Window) -> tuple[float, float] | 
 
 
 def sums_by_kind(connection: Connection, window: Window, span_s: int) -> list[Sums]:
-    """A row for each kind of request, however many there were."""
+    """A row for each kind of request or check, however many there were."""
     kinds, sums = ", ".join(KINDS), ", ".join(f"SUM({name}) AS {name}" for name in SUMS)
     return _read(
         connection, window, span_s, f"{kinds}, MIN(first) AS first, MAX(last) AS last, {sums}", kinds
@@ -38,25 +37,8 @@ def sums_by_kind(connection: Connection, window: Window, span_s: int) -> list[Su
 def sums_by_time(connection: Connection, window: Window, span_s: int) -> list[Sums]:
     """A row for each hour or day, with shadow traffic apart."""
     keys = f"start / {span_s} * {span_s} AS start, shadow_backend <> '' AS is_shadow"
-    sums = ", ".join(f"SUM({name}) AS {name}" for name in ("requests", "cost_usd", "reference_cost_usd"))
+    sums = ", ".join(f"SUM({name}) AS {name}" for name in SUMS)
     return _read(connection, window, span_s, f"{keys}, {sums}", "1, 2")
-
-
-def check_sums(connection: Connection, window: Window, span_s: int) -> list[Sums]:
-    """The labels and spot checks of a window's requests."""
-    keys = (
-        literal_column(start_sql(connection, "requests.time", span_s)).label("start"),
-        _R.shadow_backend.is_not(None).label("is_shadow"),
-        *(_R.route, _R.client, _R.key_name),
-    )
-    query = select(
-        *keys,
-        func.sum(_CHECKS.cost_usd).label("cost_usd"),
-        func.count(_CHECKS.score).label("judged"),
-        func.count(case((_CHECKS.score < _CHECKS.reference_score, 1))).label("worse"),
-        func.count(case((_CHECKS.score > _CHECKS.reference_score, 1))).label("better"),
-    ).join_from(spot_checks, requests, _CHECKS.request_id == _R.id)
-    return [dict(row) for row in connection.execute(query.where(window.holds()).group_by(*keys)).mappings()]
 
 
 def newest_records(connection: Connection, viewer: str, sees_named: bool, count: int) -> Sequence[Sums]:
@@ -74,17 +56,19 @@ def newest_records(connection: Connection, viewer: str, sees_named: bool, count:
 
 
 def _read(connection: Connection, window: Window, span_s: int, columns: str, groups: str) -> list[Sums]:
-    since, until = -_NEVER if window.since is None else window.since, min(window.until or _NEVER, _NEVER)
-    parts = [
-        f"SELECT * FROM totals WHERE span_s = {span} AND start >= {start:.0f} AND start < {end:.0f}"
-        if span
-        else f"SELECT {record_sql(connection, HOUR_S)} FROM requests r "
-        f"WHERE r.status IS NOT NULL AND r.time >= {start!r} AND r.time < {end!r}"
-        for span, start, end in _cover(since, until, sorted({span_s, HOUR_S}, reverse=True))
-    ]
+    since = -_NEVER if window.since is None else window.since
+    if since >= (until := _NEVER if window.until is None else window.until):
+        return []
+    parts = []
+    for span, start, end in _cover(since, until, sorted({span_s, HOUR_S}, reverse=True)):
+        if span:
+            parts += [f"SELECT * FROM totals WHERE span_s = {span} AND start >= {start} AND start < {end}"]
+        else:
+            within = f" AND r.time >= {start!r} AND r.time < {end!r}"
+            parts += [as_totals(connection, source, source.table) + within for source in SOURCES]
     query = (
         f"SELECT {columns} FROM ({' UNION ALL '.join(parts)}) AS given "
-        f"WHERE {window.whose_sql('given')} GROUP BY {groups} HAVING SUM(requests) > 0"
+        f"WHERE {window.whose_sql('given')} GROUP BY {groups} HAVING SUM(requests + checks) > 0"
     )
     return [dict(row) for row in connection.execute(text(query), window.whose()).mappings()]
 

@@ -1,10 +1,12 @@
-"""The `totals` table: requests summed by the hour and by the day, so that a report need not read them all.
+"""The `totals` table: requests and checks summed by the hour and the day, so that a report need not read all.
 
-Triggers keep it equal to `requests`, whoever adds, scores, corrects or deletes a record. It holds nothing of
+Triggers keep it equal to its sources, whoever adds, scores, corrects or deletes a row. It holds nothing of
 its own, so migrations leave it out, and it is made afresh after them.
 """
 
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, Table, Text, text
 
@@ -12,48 +14,69 @@ from proberoute.store.clock import DAY_S
 from proberoute.store.schema import metadata
 
 HOUR_S = 3600
+_SPANS = HOUR_S, DAY_S
+_SIGNS = {"insert": {"new": ""}, "update": {"old": "-", "new": ""}, "delete": {"old": "-"}}
+_UNTIDY = "part <> 0 OR (requests = 0 AND checks = 0)"
 _FOLD_LOCK = 0x70726F6270  # any number that all replicas agree on
 
-# What tells one kind of request from another, in SQL about a record `r`. Null becomes an empty string.
-KINDS = {
-    "route": "COALESCE(r.route, 'auto')",
-    "client": "r.client",
-    "key_name": "r.key_name",
-    "backend": "r.backend",
-    "reason": "r.reason",
-    "reference": "r.reference",
-    "shadow_backend": "r.shadow_backend",
-    "shadow_reason": "r.shadow_reason",
-    # Only names that a backend knew: a client can make up any number of others.
-    "passed_model": "CASE WHEN r.reason = 'passthrough' AND r.status = 200 THEN r.requested_model END",
-    "failed_backend": "CASE WHEN r.reason = 'fallback' THEN r.decided_backend "
-    "WHEN r.status >= 500 OR r.status = 429 THEN r.backend END",
-}
-# What one record adds to its kind. Null adds nothing.
-SUMS = {
-    "requests": "1",
-    "failed": "CASE WHEN r.status <> 200 THEN 1 END",
-    "unpriced": "CASE WHEN r.cost_usd IS NULL THEN 1 END",
-    "spent_usd": "r.cost_usd",
-    # A request with no price is in none of the dollar figures, or it would count as all saving.
-    "cost_usd": "CASE WHEN r.cost_usd IS NOT NULL THEN COALESCE(r.shadow_cost_usd, r.cost_usd) END",
-    "reference_cost_usd": "CASE WHEN r.cost_usd IS NOT NULL THEN r.reference_cost_usd END",
-    "draft_cost_usd": "r.draft_cost_usd",
-    "waited": "CASE WHEN r.added_wait_s IS NOT NULL THEN 1 END",
-    "added_wait_s": "r.added_wait_s",
-    "predicted_loss": "r.predicted_loss",
-    "scored": "CASE WHEN r.score IS NOT NULL THEN 1 END",
-    "score": "r.score",
-    "scored_with_forecast": "CASE WHEN r.score IS NOT NULL AND r.p_success IS NOT NULL THEN 1 END",
-    "p_success": "CASE WHEN r.score IS NOT NULL THEN r.p_success END",
-}
-_SPANS = HOUR_S, DAY_S
-_EVENTS = {
-    "insert": {"new": ""},
-    "update": {"old": "-", "new": ""},
-    "delete": {"old": "-"},
-}  # and their signs
-_UNTIDY = "part <> 0 OR requests = 0"
+
+class Summed(NamedTuple):
+    """A table, and how a row `r` of it counts, in SQL. Null is an empty kind, and adds nothing."""
+
+    table: str
+    counts_if: str
+    kinds: dict[str, str]
+    sums: dict[str, str]
+
+
+_WHOSE = {"route": "COALESCE(r.route, 'auto')", "client": "r.client", "key_name": "r.key_name"}
+_REQUESTS = Summed(
+    "requests",
+    counts_if="r.status IS NOT NULL",  # the others have not ended
+    kinds=_WHOSE
+    | {
+        "backend": "r.backend",
+        "reason": "r.reason",
+        "reference": "r.reference",
+        "shadow_backend": "r.shadow_backend",
+        "shadow_reason": "r.shadow_reason",
+        # Only names that a backend knew: a client can make up any number of others.
+        "passed_model": "CASE WHEN r.reason = 'passthrough' AND r.status = 200 THEN r.requested_model END",
+        "failed_backend": "CASE WHEN r.reason = 'fallback' THEN r.decided_backend "
+        "WHEN r.status >= 500 OR r.status = 429 THEN r.backend END",
+    },
+    sums={
+        "requests": "1",
+        "failed": "CASE WHEN r.status <> 200 THEN 1 END",
+        "unpriced": "CASE WHEN r.cost_usd IS NULL THEN 1 END",
+        "spent_usd": "r.cost_usd",
+        # A request with no price is in none of the dollar figures, or it would count as all saving.
+        "cost_usd": "CASE WHEN r.cost_usd IS NOT NULL THEN COALESCE(r.shadow_cost_usd, r.cost_usd) END",
+        "reference_cost_usd": "CASE WHEN r.cost_usd IS NOT NULL THEN r.reference_cost_usd END",
+        "draft_cost_usd": "r.draft_cost_usd",
+        "waited": "CASE WHEN r.added_wait_s IS NOT NULL THEN 1 END",
+        "added_wait_s": "r.added_wait_s",
+        "predicted_loss": "r.predicted_loss",
+        "scored": "CASE WHEN r.score IS NOT NULL THEN 1 END",
+        "score": "r.score",
+        "scored_with_forecast": "CASE WHEN r.score IS NOT NULL AND r.p_success IS NOT NULL THEN 1 END",
+        "p_success": "CASE WHEN r.score IS NOT NULL THEN r.p_success END",
+    },
+)
+_CHECKS = Summed(
+    "spot_checks",
+    counts_if="1 = 1",
+    kinds=_WHOSE | {"shadow_backend": "CASE WHEN r.is_shadow THEN r.backend END"},
+    sums={
+        "checks": "1",
+        "checks_usd": "r.cost_usd",
+        "judged": "CASE WHEN r.score IS NOT NULL THEN 1 END",
+        "worse": "CASE WHEN r.score < r.reference_score THEN 1 END",
+        "better": "CASE WHEN r.score > r.reference_score THEN 1 END",
+    },
+)
+SOURCES = _REQUESTS, _CHECKS
+KINDS, SUMS = list(_REQUESTS.kinds), [*_REQUESTS.sums, *_CHECKS.sums]
 
 totals = Table(
     "totals",
@@ -64,7 +87,7 @@ totals = Table(
     # In PostgreSQL each write adds rows of its own, so that replicas never wait for each other's locks.
     # `tidy_totals` folds them into part 0.
     Column("part", Integer, primary_key=True),
-    Column("first", Double, nullable=False),  # the times of its first and last request
+    Column("first", Double, nullable=False),  # the times of the first and the last row that it counted
     Column("last", Double, nullable=False),
     *(Column(name, Double, nullable=False) for name in SUMS),
     Index("ix_totals_untidy", "part", sqlite_where=text(_UNTIDY), postgresql_where=text(_UNTIDY)),
@@ -74,44 +97,38 @@ _KEY = ", ".join(["span_s", "start", *KINDS])
 _ALL_SUMS = ", ".join(["MIN(first)", "MAX(last)", *(f"SUM({name})" for name in SUMS)])
 
 
-def start_sql(connection: Connection, time: str, span_s: int) -> str:
-    """The start of the hour or day in which a time lies."""
-    spans = f"{time} / {span_s}" if connection.dialect.name == "sqlite" else f"floor({time} / {span_s})"
-    return f"CAST({spans} AS BIGINT) * {span_s}"
-
-
-def record_sql(connection: Connection, span_s: int, sign: str = "") -> str:
-    """A record `r` as the columns of `totals`. With the sign "-", it takes the record away."""
+def as_totals(connection: Connection, source: Summed, rows: str, span_s: int = HOUR_S, sign: str = "") -> str:
+    """A query that gives each of `rows` the columns of `totals`. With the sign "-", they are taken away."""
+    spans = f"r.time / {span_s}" if _is_sqlite(connection) else f"floor(r.time / {span_s})"
     columns = {
         "span_s": str(span_s),
-        "start": start_sql(connection, "r.time", span_s),
-        **{name: f"COALESCE({value}, '')" for name, value in KINDS.items()},
+        "start": f"CAST({spans} AS BIGINT) * {span_s}",
+        **{name: f"COALESCE({source.kinds.get(name, 'NULL')}, '')" for name in KINDS},
         "part": "0",
         "first": "r.time",
         "last": "r.time",
-        **{name: f"{sign}COALESCE({value}, 0)" for name, value in SUMS.items()},
+        **{name: f"{sign}COALESCE({source.sums.get(name, 'NULL')}, 0)" for name in SUMS},
     }
-    return ", ".join(f"{value} AS {name}" for name, value in columns.items())
+    listed = ", ".join(f"{value} AS {name}" for name, value in columns.items())
+    return f"SELECT {listed} FROM {rows} r WHERE {source.counts_if}"
 
 
 def rebuild_totals(connection: Connection) -> None:
     totals.drop(connection, checkfirst=True)
     totals.create(connection)
-    triggers = _sqlite_triggers if connection.dialect.name == "sqlite" else _postgres_triggers
-    hours = f"SELECT {record_sql(connection, HOUR_S)} FROM requests r WHERE r.status IS NOT NULL"
+    triggers = _sqlite_triggers if _is_sqlite(connection) else _postgres_triggers
+    for source in SOURCES:
+        for statement in triggers(connection, source):
+            connection.exec_driver_sql(statement)
+        connection.exec_driver_sql(_add(connection, _summed(as_totals(connection, source, source.table))))
     others = ", ".join(column.name for column in totals.c[2:])
     days = f"SELECT {DAY_S} AS span_s, start / {DAY_S} * {DAY_S} AS start, {others} FROM totals"
-    for statement in (
-        *triggers(connection),
-        _add(connection, _summed(hours)),
-        _add(connection, _summed(days)),
-    ):
-        connection.exec_driver_sql(statement)
+    connection.exec_driver_sql(_add(connection, _summed(days)))
 
 
 def tidy_totals(connection: Connection) -> None:
     """Reports read the same without this, but ever more slowly."""
-    if connection.dialect.name != "sqlite":
+    if not _is_sqlite(connection):
         if not connection.scalar(text(f"SELECT pg_try_advisory_xact_lock({_FOLD_LOCK})")):
             return
         folding = _add(connection, _summed("SELECT * FROM parts"))
@@ -121,48 +138,51 @@ def tidy_totals(connection: Connection) -> None:
     connection.exec_driver_sql(f"DELETE FROM totals WHERE ({_UNTIDY}) AND part = 0")
 
 
+def _is_sqlite(connection: Connection) -> bool:
+    return connection.dialect.name == "sqlite"
+
+
 def _summed(rows: str, part: str = "0") -> str:
     return f"SELECT {_KEY}, {part}, {_ALL_SUMS} FROM ({rows}) AS given GROUP BY {_KEY}"
 
 
 def _add(connection: Connection, rows: str) -> str:
-    least, most = ("MIN", "MAX") if connection.dialect.name == "sqlite" else ("LEAST", "GREATEST")
+    least, most = ("MIN", "MAX") if _is_sqlite(connection) else ("LEAST", "GREATEST")
     changes = [f"first = {least}(totals.first, excluded.first)", f"last = {most}(totals.last, excluded.last)"]
     changes += [f"{name} = totals.{name} + excluded.{name}" for name in SUMS]
     return f"INSERT INTO totals {rows} ON CONFLICT ({_KEY}, part) DO UPDATE SET {', '.join(changes)}"
 
 
-def _sqlite_triggers(connection: Connection) -> list[str]:
-    def count(row: str, sign: str) -> str:
-        # A record with no status has not ended.
-        rows = [f"SELECT {record_sql(connection, span, sign)} WHERE r.status IS NOT NULL" for span in _SPANS]
-        return "".join(_add(connection, re.sub(r"\br\.", f"{row}.", each)) + ";" for each in rows)
-
-    statements = []
-    for event, rows in _EVENTS.items():
-        body = "".join(count(row, sign) for row, sign in rows.items())
-        statements.append(f"DROP TRIGGER IF EXISTS totals_{event}")
-        statements.append(f"CREATE TRIGGER totals_{event} AFTER {event} ON requests BEGIN {body} END")
-    return statements
+def _sqlite_triggers(connection: Connection, source: Summed) -> Iterator[str]:
+    """They fire for each row, which they know as `new` or `old`."""
+    for event, signs in _SIGNS.items():
+        name, body = f"{source.table}_{event}", ""
+        for row, sign in signs.items():
+            for span_s in _SPANS:
+                counted = as_totals(connection, source, "(SELECT 1)", span_s, sign)
+                body += _add(connection, re.sub(r"\br\.", f"{row}.", counted)) + ";"
+        yield f"DROP TRIGGER IF EXISTS {name}"
+        yield f"CREATE TRIGGER {name} AFTER {event} ON {source.table} BEGIN {body} END"
 
 
-def _postgres_triggers(connection: Connection) -> list[str]:
-    def count(row: str, sign: str) -> str:
-        rows = " UNION ALL ".join(
-            f"SELECT {record_sql(connection, span, sign)} FROM {row}_rows r WHERE r.status IS NOT NULL"
-            for span in _SPANS
+def _postgres_triggers(connection: Connection, source: Summed) -> Iterator[str]:
+    """They fire once for a statement, with all of its rows."""
+    for event, signs in (_SIGNS | {"truncate": {}}).items():
+        name, body, tables = f"{source.table}_{event}", "", ""
+        for row, sign in signs.items():
+            counted = " UNION ALL ".join(
+                as_totals(connection, source, f"{row}_rows", each, sign) for each in _SPANS
+            )
+            body += _add(connection, _summed(counted, part="1 + CAST(random() * 2e9 AS INTEGER)")) + ";"
+            tables += f" {row} TABLE AS {row}_rows"
+        if event == "truncate":  # only checks have no backend
+            body = f"DELETE FROM totals WHERE (backend = '') = {source is _CHECKS};"
+        yield f"DROP FUNCTION IF EXISTS {name} CASCADE"
+        yield (
+            f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT "
+            f"AS $$ BEGIN {body} RETURN NULL; END $$"
         )
-        return _add(connection, _summed(rows, part="1 + CAST(random() * 2e9 AS INTEGER)")) + ";"
-
-    statements = []
-    for event, rows in (_EVENTS | {"truncate": {}}).items():
-        body = "".join(count(row, sign) for row, sign in rows.items()) or "TRUNCATE totals;"
-        tables = "REFERENCING" * bool(rows) + "".join(f" {row} TABLE AS {row}_rows" for row in rows)
-        statements += [
-            f"DROP FUNCTION IF EXISTS totals_{event} CASCADE",
-            f"CREATE FUNCTION totals_{event}() RETURNS trigger LANGUAGE plpgsql "
-            f"SET search_path FROM CURRENT AS $$ BEGIN {body} RETURN NULL; END $$",
-            f"CREATE TRIGGER totals_{event} AFTER {event} ON requests {tables} "
-            f"FOR EACH STATEMENT EXECUTE FUNCTION totals_{event}()",
-        ]
-    return statements
+        yield (
+            f"CREATE TRIGGER {name} AFTER {event} ON {source.table} {tables and f'REFERENCING {tables}'} "
+            f"FOR EACH STATEMENT EXECUTE FUNCTION {name}()"
+        )

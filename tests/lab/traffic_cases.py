@@ -54,7 +54,8 @@ class Traffic:
                 found[captures].append(own | {name: row.get(name, value) for name, value in usual.items()})
             if "check" in row:
                 names = "score", "reference_score", "probability", "cost_usd"
-                found[spot_checks].append(own | _CHECK | dict(zip(names, row["check"], strict=True)))
+                own |= {"client": row["client"], "is_shadow": "shadow_backend" in row, "time": row["time"]}
+                found[spot_checks].append(_CHECK | own | dict(zip(names, row["check"], strict=True)))
         with closing(Database(find_store(self.config))) as store, store.transaction() as connection:
             for table, values in found.items():
                 if values:

@@ -1,9 +1,15 @@
 """The page at `/`, in Chromium, against a gateway with traffic."""
 
+import re
+import time
+
 import pytest
 from playwright.sync_api import expect
 
+from proberoute.router.course import Course, Outlook
+from proberoute.router.watching import Check, Findings
 from proberoute.store.schema import requests
+from proberoute.store.spot_checks import Watch, changing
 from tests.server.rig import EASY, HARD
 
 MARKUP = '<img src=x onerror="window.hacked=1"></pre><script>window.hacked=1</script>'
@@ -88,3 +94,32 @@ def test_with_keys_it_asks_for_one_and_works_by_keyboard(start, visit, monkeypat
     page.get_by_text("Sign out").press("Enter")
     expect(page.get_by_label("Client key")).to_be_focused()
     assert "bot" not in page.inner_text("body")
+
+
+def test_a_retreat_comes_first_with_its_loss_and_a_named_key_is_not_told_the_volume(
+    start, visit, monkeypatch
+):
+    monkeypatch.setenv("BOT_KEY", "bot-secret")
+    learning = {"policy": {"max_quality_loss": 0.01}, "learn": {"daily_cap_usd": 1e-9}}
+    rig = start(keys=["admin"], named_keys={"bot": {"key_env": "BOT_KEY"}}, **learning)
+    rig.ask(headers={"x-api-key": "bot-secret"})
+    rig.rows(requests)
+    now = time.time()
+    blank = Watch(
+        Findings(since=now, limit=0.01, requests=987, cheap_requests=987), Course(started=now, labels=987)
+    )
+    with rig.store.database.transaction() as store, changing(store, "", "auto", blank, now + 60) as watch:
+        watch.course.add_fit(987, Outlook(labels=987, saving=0.4), now - 60)
+        watch.course.retreat(now)
+        for number in range(987):
+            watch.findings.add_check(Check(gap=number % 7 == 0, probability=1))
+        watch.course.labels, watch.findings.is_broken = 987, True
+    page = visit(rig)
+    page.get_by_label("Client key").fill("admin")
+    page.keyboard.press("Enter")
+    expect(page.locator("#notices")).to_contain_text("It has retreated: strong answers")
+    expect(page.locator("#headlines .figure").last).to_have_text("14.3 points")
+    expect(page.locator(".events li")).to_contain_text(["Retreat: version 1", "saves 40%"])
+    expect(page.locator("#quality")).to_contain_text("987 labels")
+    named = rig.get("/v1/usage", headers={"x-api-key": "bot-secret"})
+    assert named.json()["routes"]["auto"]["is_retreating"] and not re.search(r"\b987\b", named.text)

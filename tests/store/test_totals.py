@@ -17,6 +17,7 @@ from proberoute.store.reading import Window
 from proberoute.store.records import add_records, add_score, correct_record
 from proberoute.store.retention import DAY_S, Retention
 from proberoute.store.schema import requests
+from proberoute.store.spot_checks import SpotCheck, add_check, spot_checks
 from proberoute.store.sums import sums_by_kind, sums_by_time
 from proberoute.store.totals import HOUR_S, rebuild_totals, totals
 
@@ -46,6 +47,7 @@ def record(luck, name):
 
 def assert_they_agree(connection, luck):
     records = connection.execute(select(requests).where(requests.c.status.is_not(None))).mappings().all()
+    all_checks = connection.execute(select(spot_checks)).all()
     ends = [None, *(each["time"] for each in records)]
     for since, until in [(None, None), *(luck.sample(ends, 2) for _ in range(8))]:
         window, expected = Window(since, until, viewer=luck.choice([None, "a"])), Counter()
@@ -64,10 +66,15 @@ def assert_they_agree(connection, luck):
             (row["client"], row["backend"], name): row[name]
             for row in sums_by_kind(connection, window, span_s)
             for name in ("requests", "cost_usd", "score")
+            if row["requests"]
         }
         assert found == pytest.approx(dict(expected), abs=1e-9)
+        checks = [each for each in all_checks if (since or 0) <= each.time < (until or math.inf)]
+        checks_usd = sum(each.cost_usd for each in checks if window.viewer in (None, each.client))
+        periods = sums_by_time(connection, window, span_s)
+        assert sum(row["checks_usd"] for row in periods) == pytest.approx(checks_usd, abs=1e-9)
         count = sum(value for key, value in expected.items() if key[2] == "requests")
-        assert sum(row["requests"] for row in sums_by_time(connection, window, span_s)) == count
+        assert sum(row["requests"] for row in periods) == count
 
 
 def test_totals_follow_repeated_batches_scores_corrections_and_retention(database):
@@ -77,6 +84,11 @@ def test_totals_follow_repeated_batches_scores_corrections_and_retention(databas
         do(database, add_score, each["client"], each["id"], 0.25)
     for batch in (records[:120], records[80:]):
         do(database, add_records, list(map(orjson.dumps, batch)))
+    for each in luck.sample(records, 20):
+        check = SpotCheck(
+            each["id"], each["time"], "", "cheap", "strong", 1, cost_usd=3, client=each["client"]
+        )
+        do(database, add_check, check)
     do(database, assert_they_agree, luck)
 
     for each in luck.sample(records, 20):

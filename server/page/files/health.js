@@ -1,5 +1,5 @@
 // What needs attention now, and the caps, failures and waits behind it.
-import { count, counted, dollars, h, meter, moment, percent, seconds, withCode } from "./parts.js";
+import { count, counted, dollars, h, meter, moment, seconds, withCode } from "./parts.js";
 
 const LATELY_MS = 5 * 60 * 1000;
 const NEARLY_FULL = 0.8;
@@ -10,10 +10,14 @@ const capName = (cap) => `${cap.key ?? "All keys"}, ${cap.period === "day" ? "to
 
 export function notices(usage, isShadow) {
   const lately = Object.entries(usage.failing).filter(([, each]) => Date.parse(usage.time) - Date.parse(each.last) < LATELY_MS);
-  const retreating = Object.entries(usage.routes).filter(([, route]) => route.is_retreating);
+  const broken = Object.entries(usage.routes).filter(([, route]) => route.is_broken);
   return [
-    retreating.map(([name, route]) =>
-      h("p.notice.bad", h("strong", `The route ${name} has retreated. `), `Its loss went over the limit, so ${route.reference} answers everything until a saving is proven again.`),
+    broken.map(([name, route]) =>
+      h(
+        "p.notice.bad",
+        h("strong", `The route ${name} lost more accuracy than its limit allows. `),
+        route.is_retreating && `It has retreated: ${route.reference} answers until a saving is proven again.`,
+      ),
     ),
     usage.caps.filter((cap) => used(cap) >= 1).map((cap) =>
       h("p.notice.bad", h("strong", "A spend cap is used up, "), `so requests are refused: ${capName(cap)}, ${dollars(cap.usd)}.`),
@@ -61,7 +65,7 @@ function wait({ drafts, total }) {
   if (!drafts) return h("p.about", "None: every request was a single call.");
   return h(
     "p.about",
-    `${percent(drafts.requests / total.requests)} of requests had a draft checked first, and waited `,
+    `${count(drafts.requests)} of ${counted(total.requests, "request")} had a draft checked first, and waited `,
     h("strong", seconds(drafts.mean_added_wait_s)),
     ` longer on average. The spend includes ${dollars(drafts.discarded_usd)} for drafts that were thrown away.`,
   );

@@ -37,7 +37,7 @@ export function month({ month }) {
     h("p.figure", dollars(Math.abs(month.saving_usd)), h("span.unit", month.saving_usd < -1e-9 ? " more" : " saved")),
     h(
       "p.about",
-      `A bill of ${dollars(bill)} in place of ${dollars(month.reference_cost_usd)}, if 30 days are like the last ${basis}.`,
+      `A bill of ${dollars(bill)} in place of ${dollars(month.reference_cost_usd)}, going by the last ${basis}.`,
       month.measured_s < 86400 && " That is a rough guide, so early.",
     ),
   );
@@ -69,17 +69,19 @@ export function timeline(mode, { step_s, time }) {
 }
 
 export function shares(mode) {
-  const tables = [["Route", mode.by_route, "auto"], ["Key", mode.by_client, "no key"], ["Backend", mode.by_backend]];
+  const checksUsd = mode.total.spot_checks?.cost_usd;
+  const tells = (lines, onlyOne) => Object.keys(lines).some((name) => name !== onlyOne);
   return [
     h("h2", "Where the money goes"),
-    tables
-      .filter(([, lines, onlyOne]) => Object.keys(lines).some((name) => name !== onlyOne))
-      .map(([heading, lines]) => shareTable(heading, Object.entries(lines))),
-    mode.total.spot_checks && h("p.about", "Checking and learning count for routes and keys, not for backends."),
+    tells(mode.by_route, "auto") && shareTable("Route", mode.by_route),
+    tells(mode.by_client, "no key") && shareTable("Key", mode.by_client),
+    // Routes and keys include their checks. With this row, the backends add up to the same.
+    shareTable("Backend", mode.by_backend, checksUsd ? [["Checks, learning", "", dollars(checksUsd), dollars(-checksUsd), ""]] : []),
   ];
 }
 
-function shareTable(heading, lines) {
+function shareTable(heading, linesByName, lastRows = []) {
+  const lines = Object.entries(linesByName);
   const rows = lines.slice(0, MOST_ROWS).map(([name, line]) => [
     h("bdi", name),
     count(line.requests),
@@ -88,7 +90,7 @@ function shareTable(heading, lines) {
     [percent(line.saving), meter(line.saving ?? 0, "good")],
   ]);
   return [
-    table([heading, "Requests", "Spent", "Saved", "Saving"], rows),
+    table([heading, "Requests", "Spent", "Saved", "Saving"], [...rows, ...lastRows]),
     lines.length > MOST_ROWS && h("small", `And ${count(lines.length - MOST_ROWS)} smaller ones, which /v1/usage lists.`),
   ];
 }

@@ -37,7 +37,7 @@ export const seconds = (value) => (value < 1 ? `${Math.round(1000 * value)} ms` 
 export function dollars(usd) {
   if (usd == null) return "no price";
   const size = Math.abs(usd) < 1e-9 ? 0 : Math.abs(usd);
-  const digits = size && size < 0.1 ? { maximumSignificantDigits: 2 } : size >= 1000 || !size ? { maximumFractionDigits: 0 } : {};
+  const digits = size && size < 0.1 ? { maximumSignificantDigits: 2 } : size >= 100 || !size ? { maximumFractionDigits: 0 } : {};
   return number(size && usd, { style: "currency", currency: "USD", ...digits });
 }
 

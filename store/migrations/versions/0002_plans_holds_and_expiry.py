@@ -8,7 +8,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    # No row is rewritten: both databases give old rows a constant default when they are read.
+    # No record is rewritten: both databases give old rows a constant default when they are read.
     for table in ("requests", "spot_checks"):
         op.add_column(table, sa.Column("route", sa.Text(), server_default="auto"))
         op.add_column(table, sa.Column("expires", sa.Double()))
@@ -25,6 +25,10 @@ def upgrade() -> None:
     op.add_column("spot_checks", sa.Column("client", sa.Text()))
     op.add_column("spot_checks", sa.Column("key_name", sa.Text()))
     op.add_column("spot_checks", sa.Column("is_shadow", sa.Boolean()))
+    op.execute(
+        "UPDATE spot_checks SET (client, is_shadow) = "
+        "(SELECT client, shadow_backend IS NOT NULL FROM requests WHERE id = request_id)"
+    )
     op.add_column("watches", sa.Column("route", sa.Text(), server_default="auto"))
     op.add_column("watches", sa.Column("course", sa.Text()))
     op.add_column("watches", sa.Column("fitter", sa.Text()))
