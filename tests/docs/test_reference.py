@@ -11,7 +11,7 @@ from proberoute.router.config import RouterConfig
 from scripts.build_commands_page import PAGE, commands_page
 from tests.docs.pages import PAGES, ROOT, anchors, blocks, code_spans, links
 
-ROOMS = ("probes", "router", "backends", "store", "engine", "learn", "server", "lab", "cli")
+ROOMS = ("probes", "router", "backends", "store", "engine", "learn", "savings", "server", "lab", "cli")
 FOLDERS = "|".join([*ROOMS, "benchmarks", "deploy", "docs", "scripts", "tests", r"\.ci"])
 CONFIGURATION = "docs/configuration.md"
 
