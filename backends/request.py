@@ -16,6 +16,7 @@ from proberoute.backends.translate.translation import Translation
 from proberoute.probes.conversation import (
     estimate_tokens,
     fewest_tokens,
+    instructions_of,
     message_text,
     most_tokens,
     person_text,
@@ -93,7 +94,7 @@ class ModelRequest:
         self.home: Deployment | None = None  # where the conversation was last answered
         self.is_bound = False  # it names something that only the account at `home` has
         if size_bytes > LARGE_BYTES:  # while this is still in its thread
-            _ = self.prefix_keys, self.most_tokens, self.fewest_tokens
+            _ = self.instructions, self.prefix_keys, self.most_tokens, self.fewest_tokens
 
     @property
     def is_repeatable(self) -> bool:
@@ -111,6 +112,10 @@ class ModelRequest:
         """Whether the next turn may name this one, in place of sending the history again."""
         is_stored = self.api.name == "responses" and self.body.get("store") is not False
         return is_stored or bool(self.body.get("thread"))
+
+    @cached_property
+    def instructions(self) -> str:
+        return instructions_of(self.history, self.tools)
 
     @cached_property
     def prefix_keys(self) -> list[int]:

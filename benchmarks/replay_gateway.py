@@ -62,7 +62,7 @@ class Table:
     def choices(self, results: Results, prediction: Prediction) -> np.ndarray:
         return self.router.decide(self.router.forecast(prediction))
 
-    def predict(self, texts: Sequence[str]) -> Prediction:
+    def predict(self, texts: Sequence[str], instructions: Sequence[str] = ()) -> Prediction:
         """Cached hidden states stand in for the encoder's work on the table's own prompts."""
         if all(text in self._rows for text in texts):
             return self._prediction.take([self._rows[text] for text in texts])

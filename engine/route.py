@@ -210,8 +210,9 @@ class Route:
         names = {backend.name for backend in eligible}
         if self._is_unproven or names.isdisjoint(self.router.names):
             return direct(self.safest(request, eligible).name, UNPROVEN)
+        instructions = request.instructions if self.router.probe.instruction_heads else ""
         try:
-            prediction = await self._encoder.predict(self._predict, request.text)
+            prediction = await self._encoder.predict(self._predict, request.text, instructions)
         except NoPredictionError as failure:
             return direct(self.safest(request, eligible).name, failure.reason)
         is_shadow = self.config.shadow  # it reports on routing by the prompt alone, and on routing's caches

@@ -1,20 +1,19 @@
 """A RESULTS table as examples to learn from."""
 
-import json
-from typing import Any
-
 import numpy as np
 
 from proberoute.lab.tables import Results
 from proberoute.learn.examples import Examples, Responses, check_enough
 from proberoute.probes.hashing import prompt_hashes
+from proberoute.probes.instructions import jobs_of, whole_texts
 
 
 def training_examples(results: Results) -> Examples:
     """Its distinct prompts, less any that equals a test prompt."""
-    hashes = prompt_hashes(results.prompts.texts)
+    texts = prompt_hashes(results.prompts.texts)
+    hashes = prompt_hashes(whole_texts(results.prompts.texts, jobs_of(results.prompts.instructions)))
     is_test, is_biased = results.prompts.in_split("test"), results.prompts.in_split("biased")
-    left_out = np.isin(hashes, hashes[is_test]) | (is_biased & np.isin(hashes, hashes[~is_biased]))
+    left_out = np.isin(hashes, hashes[is_test]) | (is_biased & np.isin(texts, texts[~is_biased]))
     kept = results.take(~left_out & results.prompts.have_text & np.isfinite(results.score).any(axis=1))
     examples = Examples.from_rows(
         kept.models,
@@ -23,6 +22,7 @@ def training_examples(results: Results) -> Examples:
         kept.score,
         kept.input_tokens,
         kept.output_tokens,
+        instructions=kept.prompts.instructions,
         responses=responses_of(kept),
         is_biased=kept.prompts.in_split("biased"),
         error_types=kept.error_types,
@@ -37,15 +37,5 @@ def responses_of(results: Results) -> Responses | None:
     text, score, tokens = results.responses, results.response_score, results.response_tokens
     if text is None or score is None or tokens is None or results.mean_logprob is None:
         return None
-    columns = results.prompts.columns
-    params = list(map(_params, columns["params"])) if "params" in columns else [{}] * len(results)
     is_billed = np.isfinite(results.cost_usd).sum(axis=0) > 0
-    return Responses(params, text, score, tokens, results.mean_logprob, is_billed)
-
-
-def _params(cell: Any) -> dict[str, Any]:
-    try:
-        params = json.loads(cell) if isinstance(cell, str) else cell
-    except (ValueError, RecursionError):
-        return {}  # `collect` refuses such a cell, so this table's `params` mean something else
-    return params if isinstance(params, dict) else {}
+    return Responses(results.prompts.params, text, score, tokens, results.mean_logprob, is_billed)

@@ -6,18 +6,21 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from proberoute.probes.conversation import Messages, instructions_of, scoring_text
 from proberoute.router.plan import Plan
 from proberoute.router.router import Router
 from proberoute.router.tally import Tally
 
+_SHOWN_CHARS = 600
 _REASONS = {
     "routed": "the policy's choice",
-    "unfamiliar": "the prompt is unlike those that the probe learned from",
+    "unfamiliar": "the prompt or its instructions are unlike those that the probe learned from",
     "no_text": "there is no text to score",
 }
 
 
-def print_decision(router: Router, plan: Plan) -> None:
+def print_decision(router: Router, messages: Messages) -> None:
+    plan = router.route(messages)
     figures = (
         Column(name, justify="right") for name in ("p_success", "output tokens", "cost (USD)", "utility")
     )
@@ -28,6 +31,10 @@ def print_decision(router: Router, plan: Plan) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(f"Backend: {plan.backend} ({plan.reason}: {_REASONS[plan.reason]})")
     if plan.candidates:
+        scored = router.probe.scored_text(
+            *map(_shortened, (scoring_text(messages), instructions_of(messages)))
+        )
+        console.print(f"Scored: {scored!r}", soft_wrap=True)  # quoted, so it cannot steer the terminal
         console.print(table)
         reference = plan.candidates[router.reference]
         chosen = plan.candidates[router.names.index(plan.backend)]
@@ -38,6 +45,11 @@ def print_decision(router: Router, plan: Plan) -> None:
                 f"Expected saving: {1 - chosen.cost_usd / reference.cost_usd:.0%} of {reference.name}'s cost."
             )
     console.print(router.summary)
+
+
+def _shortened(text: str) -> str:
+    half = _SHOWN_CHARS // 2
+    return f"{text[:half]} … {text[-half:]}" if len(text) > _SHOWN_CHARS else text
 
 
 def steps_table(names: Sequence[str], tally: Tally) -> Table:

@@ -14,6 +14,7 @@ from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.error_types import ERROR_TYPES
 from proberoute.probes.errors import TableError
 from proberoute.probes.hashing import find_prompts
+from proberoute.probes.instructions import InstructionReader, encoder_text, jobs_of
 from proberoute.probes.prediction import Bools, Floats, Prediction
 from proberoute.probes.probe import Probe
 from proberoute.router.router import Router
@@ -21,27 +22,42 @@ from proberoute.router.router import Router
 _CHUNK = 2048
 
 
-def predict(probe: Probe, texts: Sequence[str]) -> Prediction:
+def predict(probe: Probe, texts: Sequence[str], instructions: Sequence[str] = ()) -> Prediction:
     """What the gateway would predict."""
-    return _from_states(probe, cached_states(probe.encoder, texts), texts)
+    return _from_states(probe, cached_states(probe.encoder, texts), texts, instructions)
 
 
-def _from_states(probe: Probe, states: Floats, texts: Sequence[str]) -> Prediction:
+def _from_states(
+    probe: Probe, states: Floats, texts: Sequence[str], instructions: Sequence[str]
+) -> Prediction:
+    reader = _reader_from_cache(probe, instructions or [""])
     parts = [
-        vars(probe.predict_from_states(states[chunk], texts[chunk])).values() for chunk in _chunks(texts)
+        vars(probe.predict_from_states(states[chunk], texts[chunk], instructions[chunk], reader)).values()
+        for chunk in _chunks(texts)
     ]
     return Prediction(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def predict_unseen(probe: Probe, texts: Sequence[str]) -> tuple[Prediction, Bools]:
+def _reader_from_cache(probe: Probe, instructions: Sequence[str]) -> InstructionReader | None:
+    if not (heads := probe.instruction_heads):
+        return None
+    texts = list({encoder_text(job, heads.templates) for job in set(jobs_of(instructions))})
+    states = dict(zip(texts, cached_states(probe.encoder, texts), strict=True))
+    return InstructionReader(heads, probe.instruction_familiarity, states.__getitem__)
+
+
+def predict_unseen(
+    probe: Probe, texts: Sequence[str], instructions: Sequence[str] = ()
+) -> tuple[Prediction, Bools]:
     """Predictions that never rest on a prompt's own label, and which prompts the probe was trained on.
 
     Those get the prediction that was made for them while their fold was left out.
     """
-    rows, trained_on = find_prompts(probe.held_out.hashes, texts)
+    rows, trained_on = find_prompts(probe.held_out.hashes, probe.hashes_of(texts, instructions))
     prediction = probe.held_out.prediction.take(rows)
     if new := np.flatnonzero(~trained_on).tolist():
-        for name, values in vars(predict(probe, [texts[row] for row in new])).items():
+        theirs = [instructions[row] for row in new] if instructions else ()
+        for name, values in vars(predict(probe, [texts[row] for row in new], theirs)).items():
             getattr(prediction, name)[new] = values
     return prediction, trained_on
 
@@ -53,7 +69,9 @@ def check_unseen(router: Router, results: Results, p_success: Floats, drafters: 
     """
     probe, texts, responses = router.probe, results.prompts.texts, responses_of(results)
     assert router.checks and responses
-    rows, trained_on = find_prompts(probe.held_out.hashes, texts)
+    rows, trained_on = find_prompts(
+        probe.held_out.hashes, probe.hashes_of(texts, results.prompts.instructions)
+    )
     checks, new = router.checks.take(rows), np.flatnonzero(~trained_on)
     cells = np.ix_(new, np.array(router.heads))
     checks.score[cells], checks.output_tokens[cells] = responses.score[new], responses.output_tokens[new]
@@ -82,7 +100,7 @@ def check_unseen(router: Router, results: Results, p_success: Floats, drafters: 
 def prediction_table(probe: Probe, prompts: Prompts, responses: pl.DataFrame | None = None) -> pl.DataFrame:
     """A row for each prompt and head, or for each of its answers where `responses` holds several."""
     states = cached_states(probe.encoder, prompts.texts)
-    prediction = _from_states(probe, states, prompts.texts)
+    prediction = _from_states(probe, states, prompts.texts, prompts.instructions)
     table = pl.DataFrame(
         {
             "id": [each for each in prompts.ids for _ in probe.heads],

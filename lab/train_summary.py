@@ -24,6 +24,8 @@ def print_summary(probe: Probe, folder: Path, prices: Mapping[str, Price | None]
     held_out = probe.held_out
     read = " and ".join(f"layer {cell.layer} ({cell.pooling} pooling)" for cell in probe.card.chosen)
     console.print(f"Trained on {len(held_out.hashes):,} prompts, from {read} of {probe.card.encoder.model}.")
+    if probe.instruction_heads:
+        console.print("Their instructions vary, so it reads those too. Unfamiliar ones go to the reference.")
     fits = {"held-out AUROC": (held_out.score, held_out.p_success)}
     if (checks := probe.checks) and checks.drafts.any():
         p_right = np.full(checks.score.shape, np.nan)

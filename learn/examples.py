@@ -1,5 +1,6 @@
 """What fitting learns from: distinct prompts, and how each model fared on them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,12 +12,14 @@ from numpy.typing import NDArray
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.errors import TableError
 from proberoute.probes.hashing import prompt_hashes
+from proberoute.probes.instructions import jobs_of, whole_texts
 from proberoute.probes.prediction import Bools, Floats, Ints
 from proberoute.probes.probe import HeadCard
 
 MIN_PROMPTS = 30
 ASSUMED_OUTPUT_TOKENS = 500
 _FOLDS = 5
+_FEWEST_WITH_OTHER_JOBS = 10  # prompts; fewer are strays, and teach nothing about instructions
 _ABSURD_TIMES = 20  # the length that 98% of a model's answers stay within
 _NEVER_ABSURD_TOKENS = 10_000  # a model of few words can still loop until its limit
 
@@ -60,6 +63,7 @@ class Examples:
     sampled: dict[str, Sampling] = field(default_factory=dict)
     absurd_lengths: Ints | None = None  # (models,): how many output_tokens were taken as missing
     responses: Responses | None = None
+    jobs: list[str] | None = None  # what each prompt's instructions ask. None: they do not vary
 
     @classmethod
     def from_rows(
@@ -71,13 +75,16 @@ class Examples:
         billed_input_tokens: Floats,
         billed_output_tokens: Floats,
         *,
+        instructions: Sequence[str] = (),
         responses: Responses | None = None,
         is_biased: Bools | None = None,
         error_types: Floats | None = None,
         sampled: Mapping[str, Sampling] | None = None,
     ) -> Self:
         """From prompts in any order. Equal ones become one example, so that they cannot straddle a fold."""
-        distinct, first, group = np.unique(prompt_hashes(texts), return_index=True, return_inverse=True)
+        jobs = _varied_jobs(instructions, is_biased)
+        hashes = prompt_hashes(whole_texts(texts, jobs))
+        distinct, first, group = np.unique(hashes, return_index=True, return_inverse=True)
 
         def merged(values: Floats) -> Floats:
             sums, counts = np.zeros((2, len(distinct), *values.shape[1:]))
@@ -101,6 +108,7 @@ class Examples:
             sampled=dict(sampled or {}),
             absurd_lengths=is_absurd.sum(axis=0),
             responses=responses and responses.take(first),
+            jobs=jobs and [jobs[row] for row in first],
         )
 
     @cached_property
@@ -108,9 +116,10 @@ class Examples:
         """What calibration, accuracy and the promise may rest on."""
         return self.score if self.is_biased is None else np.where(self.is_biased[:, None], np.nan, self.score)
 
-    @property
+    @cached_property
     def folds(self) -> Ints:
-        return np.arange(len(self.texts)) % _FOLDS
+        """Prompts with one text share a fold, or its label under one job would hint at that under another."""
+        return folds_of(prompt_hashes(self.texts) if self.jobs else np.arange(len(self.texts)))
 
     @cached_property
     def lengths(self) -> Floats:
@@ -138,6 +147,20 @@ class Examples:
             )
             for at, name in enumerate(self.models)
         )
+
+
+def folds_of(groups: Ints) -> Ints:
+    """Groups take turns. One that is too large for a fold, such as the text "Begin.", is dealt out."""
+    _, ranks, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    is_large = sizes[ranks] > len(groups) / (2 * _FOLDS)
+    return np.where(is_large, is_large.cumsum() - 1, ranks) % _FOLDS
+
+
+def _varied_jobs(instructions: Sequence[str], is_biased: Bools | None) -> list[str] | None:
+    jobs = jobs_of(instructions)
+    counts = Counter(job for row, job in enumerate(jobs) if is_biased is None or not is_biased[row])
+    others = counts.total() - max(counts.values(), default=0)
+    return jobs if others >= _FEWEST_WITH_OTHER_JOBS else None
 
 
 def _longest_believed(output_tokens: Floats) -> float:

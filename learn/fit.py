@@ -1,6 +1,8 @@
 """From examples to a probe. `train` and the running gateway both call `fit_probe`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from proberoute.learn.features import cached_states
 from proberoute.learn.fitting.calibration import calibrate
 from proberoute.learn.fitting.error_types import fit_error_types
 from proberoute.learn.fitting.familiarity import fit_familiarity
+from proberoute.learn.fitting.instructions import fit_jobs
 from proberoute.learn.fitting.starter import can_build_on, starter_view
 from proberoute.learn.fitting.sweep import Trial, first_within_noise, try_layer
 from proberoute.learn.fitting.threads import side_by_side
@@ -17,6 +20,7 @@ from proberoute.learn.fitting.views import View, layer_view, length_view, wordin
 from proberoute.learn.progress import Progress, counted, quiet
 from proberoute.probes.conversation import text_tokens
 from proberoute.probes.encoder import Encoder
+from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.heads import read_outputs, sigmoid
 from proberoute.probes.ngrams import log_length
 from proberoute.probes.prediction import Floats
@@ -48,7 +52,8 @@ def fit_probe(
 
 
 def _fit_heads(examples: Examples, encoder: Encoder, starter: Probe | None, progress: Progress) -> Probe:
-    if starter and not can_build_on(starter, encoder.spec, examples.hashes):
+    text_hashes = prompt_hashes(examples.texts)
+    if starter and not can_build_on(starter, encoder.spec, text_hashes):
         starter = None
     trials = _sweep(examples, encoder, progress)
     chosen = _choose(trials)
@@ -72,8 +77,10 @@ def _fit_heads(examples: Examples, encoder: Encoder, starter: Probe | None, prog
             length_view(states, log_lengths, 2 * labels.shape[1]),
         ]
 
+    encode = partial(cached_states, encoder, layers=layers, progress=progress)
+    jobs = fit_jobs(examples, chosen[-1], encode) if examples.jobs else None
     progress("Fitting the heads", 0, 1)
-    views = views_of(score, log_tokens, examples.is_binary)
+    views = [*(jobs.views if jobs else ()), *views_of(score, log_tokens, examples.is_binary)]
     options = [calibrate(views, fair_score, examples.lengths, folds)]
     if starter:
         views.append(starter_view(starter, states, layers, examples.texts, score))
@@ -112,8 +119,16 @@ def _fit_heads(examples: Examples, encoder: Encoder, starter: Probe | None, prog
         text_tokens(examples.texts),
     )
     fingerprint = encoder.known_states()[[encoder.spec.layers.index(layer) for layer in layers]]
-    return Probe(
+    probe = Probe(
         card, heads.linear, familiarity, held_out, fingerprint, encoder.server, types.heads if types else None
+    )
+    if not jobs:
+        return probe
+    return replace(
+        probe,
+        held_out=replace(held_out, familiar=familiar & jobs.familiar, text_hashes=text_hashes, folds=folds),
+        instruction_heads=jobs.heads(heads),
+        instruction_familiarity=jobs.familiarity,
     )
 
 

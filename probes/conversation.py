@@ -1,4 +1,4 @@
-"""Turn a conversation, in any of the three APIs' shapes, into the one text that the encoder scores."""
+"""Turn a conversation, in any of the three APIs' shapes, into a text and instructions for a probe."""
 
 import re
 import string
@@ -17,6 +17,7 @@ from proberoute.probes.quoting import (
     without_agent_text,
     without_documents,
 )
+from proberoute.probes.tokens import ends_of
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -37,6 +38,8 @@ _TEXT_PARTS = (None, "text", "input_text", "output_text")
 _TOKENS_A_MEDIUM = 1000
 _TURNS_OF_CONTEXT = 20
 _MAX_MESSAGES = 5000  # read back from the newest
+_MAX_INSTRUCTION_CHARS = 200_000  # of more, the start and the end are read
+_INSTRUCTING_ROLES = ("system", "developer")
 _SIZED_AT_ONCE = 2**20  # characters: one call on more would keep every other thread waiting
 # A tool's result sent as a user's turn, except from the tools that ask the person.
 _TOOL_RESULT = re.compile(r"\[(?!attempt_completion|ask_)(\w{1,40})( for [^\n]{0,300})?\] Result:\s{0,4}")
@@ -60,6 +63,30 @@ def scoring_text(messages: Messages) -> str:
         return _request_with_context(_spoken_turns_backward(messages))
     except _TooMuchToRead:
         return ""
+
+
+def instructions_of(messages: Messages, tools: Any = None) -> str:
+    """The system and developer turns, then a line for each tool. All three APIs give the same text."""
+    turns = [message_text(each) for each in messages if each.get("role") in _INSTRUCTING_ROLES]
+    lines = sorted(map(_tool_line, tools[:_MAX_MESSAGES])) if isinstance(tools, list) else []
+    return ends_of("\n".join(filter(None, turns + lines)), _MAX_INSTRUCTION_CHARS)
+
+
+def _tool_line(tool: Any) -> str:
+    """Such as "get_weather(city, unit): Look up the weather"."""
+    tool = _object(tool)
+    tool = _object(tool.get("function") or tool.get("custom")) or tool
+    fields = _object(_object(tool.get("parameters") or tool.get("input_schema")).get("properties"))
+    # Parquet gives every tool every field that any tool has, as a null.
+    names = sorted(name for name, field in fields.items() if field is not None)
+    name, description = (
+        each if isinstance(each, str) else "" for each in map(tool.get, ("name", "description"))
+    )
+    return f"{name}({', '.join(names)}): {description}"
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _request_with_context(turns: Iterator[tuple[str, str]]) -> str:
@@ -126,7 +153,7 @@ def _spoken_turns_backward(messages: Messages) -> Iterator[tuple[str, str]]:
             if (unread_chars := unread_chars - len(message_text(message))) < 0:
                 raise _TooMuchToRead
             unanswered.append(message)
-        elif role not in ("system", "developer"):
+        elif role not in _INSTRUCTING_ROLES:
             said = message_text(message)[-MAX_TURN_CHARS:] if role == "assistant" else ""
             if asked := _asked_in(unanswered[::-1], said):
                 yield "user", asked

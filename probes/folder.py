@@ -18,6 +18,7 @@ from proberoute.probes.error_types import TypeHeads
 from proberoute.probes.errors import ProbeError, describe_invalid
 from proberoute.probes.familiarity import Familiarity
 from proberoute.probes.heads import Linear
+from proberoute.probes.instructions import InstructionHeads
 from proberoute.probes.probe import HeldOut, Probe, ProbeCard
 
 FORMAT_VERSION = 2  # 1 had no checks, and judged the start of a stream
@@ -31,6 +32,8 @@ _PARTS = {
     "type_heads": TypeHeads,
     "answer_heads": AnswerHeads,
     "checks": Checks,
+    "instruction_heads": InstructionHeads,
+    "instruction_familiarity": Familiarity,
 }
 
 

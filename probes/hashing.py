@@ -13,9 +13,8 @@ def prompt_hashes(texts: Iterable[str]) -> Ints:
     return exact_hashes(" ".join(text.casefold().split()) for text in texts)
 
 
-def find_prompts(known: Ints, texts: Iterable[str]) -> tuple[Ints, Bools]:
-    """Each text's place among sorted hashes, and whether it is there at all."""
-    hashes = prompt_hashes(texts)
+def find_prompts(known: Ints, hashes: Ints) -> tuple[Ints, Bools]:
+    """Each hash's place among sorted ones, and whether it is there at all."""
     places = np.searchsorted(known, hashes).clip(max=len(known) - 1)
     return places, known[places] == hashes
 

@@ -18,8 +18,9 @@ from proberoute.probes.engines.vllm import EncoderServer
 from proberoute.probes.error_types import Sampling, TypeHeads
 from proberoute.probes.errors import ProbeError
 from proberoute.probes.familiarity import Familiarity
-from proberoute.probes.hashing import exact_hashes
+from proberoute.probes.hashing import exact_hashes, prompt_hashes
 from proberoute.probes.heads import Linear, read_outputs
+from proberoute.probes.instructions import InstructionHeads, InstructionReader, jobs_of, whole_texts
 from proberoute.probes.names import Name
 from proberoute.probes.ngrams import log_length
 from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
@@ -90,6 +91,9 @@ class HeldOut:
     billed_input_tokens: Floats
     billed_output_tokens: Floats
     text_tokens: Floats | None = None  # (prompts,), of the scored text alone. None: the same as input_tokens
+    # Where prompts with one text and different instructions share a fold. Otherwise folds take turns.
+    text_hashes: Ints | None = None
+    folds: Ints | None = None
 
     @property
     def prediction(self) -> Prediction:
@@ -109,6 +113,8 @@ class Probe:
     type_heads: TypeHeads | None = None
     answer_heads: AnswerHeads | None = None
     checks: Checks | None = None  # None: it makes no plans of several calls
+    instruction_heads: InstructionHeads | None = None  # None: the instructions did not vary in training
+    instruction_familiarity: Familiarity | None = None
 
     @property
     def heads(self) -> tuple[str, ...]:
@@ -125,22 +131,50 @@ class Probe:
     def encoder(self) -> Encoder:
         return Encoder(self.card.encoder, self.fingerprint, self.server, self.card.exact_weights)
 
-    def predict(self, texts: Sequence[str]) -> Prediction:
+    @cached_property
+    def _instruction_reader(self) -> InstructionReader | None:
+        if not self.instruction_heads:
+            return None
+        encoder = self.encoder
+        return InstructionReader(
+            self.instruction_heads,
+            self.instruction_familiarity,
+            lambda text: encoder.encode([encoder.tokenizer.encode(text)])[0],
+        )
+
+    def hashes_of(self, texts: Sequence[str], instructions: Sequence[str] = ()) -> Ints:
+        """As `held_out` knows its prompts."""
+        return prompt_hashes(whole_texts(texts, jobs_of(instructions) if self.instruction_heads else None))
+
+    def scored_text(self, text: str, instructions: str) -> str:
+        return f"{instructions}\n\n{text}" if self.instruction_heads and instructions and text else text
+
+    def predict(self, texts: Sequence[str], instructions: Sequence[str] = ()) -> Prediction:
         """Run the encoder, which loads on the first call, and the heads."""
         states = self.encoder.encode([self.encoder.tokenizer.encode(text) for text in texts])
-        return self.predict_from_states(states, texts)
+        return self.predict_from_states(states, texts, instructions)
 
-    def predict_from_states(self, states: Floats, texts: Sequence[str]) -> Prediction:
+    def predict_from_states(
+        self,
+        states: Floats,
+        texts: Sequence[str],
+        instructions: Sequence[str] = (),
+        reader: InstructionReader | None = None,
+    ) -> Prediction:
+        """The states are the texts'. `reader` replaces the one that runs the encoder on instructions."""
         if states.shape[1:] != self.linear.states.shape[:-1]:
             raise ProbeError(
                 f"the probe's heads read states of shape {self.linear.states.shape[:-1]}, but "
                 f"{self.card.encoder.model} gives {states.shape[1:]}; train the probe again"
             )
-        p_success, output_tokens = read_outputs(self.linear(states, texts), self.card.max_output_tokens)
+        outputs, log_lengths = self.linear(states, texts), np.array([log_length(text) for text in texts])
+        familiar = self.familiarity.admits(self.familiarity.distances(states), log_lengths)
+        if reader := reader or self._instruction_reader:
+            added, is_known = reader.read(instructions or [""] * len(texts))
+            outputs, familiar = outputs + added, familiar & is_known
+        p_success, output_tokens = read_outputs(outputs, self.card.max_output_tokens)
         if self.type_heads and len(self.type_heads.sampled):
             p_success = self.type_heads.with_gains(p_success, self.type_heads.chances(states, texts))
-        log_lengths = np.array([log_length(text) for text in texts])
-        familiar = self.familiarity.admits(self.familiarity.distances(states), log_lengths)
         return Prediction(p_success, output_tokens, familiar, text_tokens(texts))
 
     def resting_on(self, rows: Bools) -> "Probe":

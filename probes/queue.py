@@ -13,7 +13,8 @@ from cachetools import TTLCache
 from proberoute.probes.errors import ProberouteError
 from proberoute.probes.prediction import Prediction
 
-Predict = Callable[[Sequence[str]], Prediction]
+Predict = Callable[[Sequence[str], Sequence[str]], Prediction]  # of texts and their instructions
+_Prompt = tuple[str, str]  # one of each
 Result = TypeVar("Result")
 
 LOCAL_BATCH_SIZE = 4  # a CPU gains little from more, and the first in a batch waits for the last
@@ -49,7 +50,7 @@ class EncoderQueue:
         self._listener = listener
         # Keyed by Python's own hash, which is salted for each process: no prompt stays in memory.
         self._cache: TTLCache[tuple[Predict, int], Prediction] = TTLCache(CACHE_ENTRIES, CACHE_AGE_S)
-        self._waiting: dict[tuple[Predict, str], list[asyncio.Future[Prediction | None]]] = {}  # oldest first
+        self._waiting: dict[tuple[Predict, _Prompt], list[asyncio.Future[Prediction | None]]] = {}  # in turn
         self._other_work = 0
         self._thread = ThreadPoolExecutor(1, "encoder")
         self._worker: asyncio.Task[None] | None = None
@@ -60,20 +61,20 @@ class EncoderQueue:
     def queued(self) -> int:
         return len(self._waiting) + self._other_work
 
-    async def predict(self, predict: Predict, text: str) -> Prediction:
+    async def predict(self, predict: Predict, text: str, instructions: str = "") -> Prediction:
         """One text's prediction by one probe."""
         if len(text) > 2 * KEPT_CHARS:
             text = text[:KEPT_CHARS] + text[-KEPT_CHARS:]
-        text = text.encode(errors="replace").decode()  # half an emoji would fail its whole batch
-        if (known := self._cache.get((predict, hash(text)))) is not None:
+        prompt = text.encode(errors="replace").decode(), instructions  # half an emoji would fail its batch
+        if (known := self._cache.get((predict, hash(prompt)))) is not None:
             if self._listener:
                 self._listener.cache_hit()
             return known
-        if (predict, text) not in self._waiting and self._is_overloaded():
+        if (predict, prompt) not in self._waiting and self._is_overloaded():
             raise NoPredictionError("overload")
 
         answer: asyncio.Future[Prediction | None] = asyncio.get_running_loop().create_future()
-        waiters = self._waiting.setdefault((predict, text), [])
+        waiters = self._waiting.setdefault((predict, prompt), [])
         waiters.append(answer)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
@@ -113,25 +114,28 @@ class EncoderQueue:
     async def _work(self) -> None:
         while self._waiting:
             predict, _ = next(iter(self._waiting))
-            batch = list(islice((text for each, text in self._waiting if each == predict), self._batch_size))
-            wanted = [text for text in batch if self._waiting[predict, text]]
-            for text in set(batch) - set(wanted):
-                del self._waiting[predict, text]  # its clients left, or ran out of time
+            batch = list(
+                islice((prompt for each, prompt in self._waiting if each == predict), self._batch_size)
+            )
+            wanted = [prompt for prompt in batch if self._waiting[predict, prompt]]
+            for prompt in set(batch) - set(wanted):
+                del self._waiting[predict, prompt]  # its clients left, or ran out of time
             if not wanted:
                 continue
-            for text, prediction in zip(wanted, await self._encode(predict, wanted), strict=True):
+            for prompt, prediction in zip(wanted, await self._encode(predict, wanted), strict=True):
                 if prediction is not None:
-                    self._cache[predict, hash(text)] = prediction
-                for answer in self._waiting.pop((predict, text)):
+                    self._cache[predict, hash(prompt)] = prediction
+                for answer in self._waiting.pop((predict, prompt)):
                     if not answer.done():
                         answer.set_result(prediction)
 
-    async def _encode(self, predict: Predict, texts: list[str]) -> Sequence[Prediction | None]:
+    async def _encode(self, predict: Predict, prompts: list[_Prompt]) -> Sequence[Prediction | None]:
+        texts, instructions = map(list, zip(*prompts, strict=True))
         if self._listener:
             self._listener.batch_started(len(texts))
         self._batch_started = started = time.monotonic()
         try:
-            batch = await asyncio.wrap_future(self._thread.submit(predict, texts))
+            batch = await asyncio.wrap_future(self._thread.submit(predict, texts, instructions))
             return [batch.take([row]) for row in range(len(texts))]
         except Exception as error:
             if self._listener:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from proberoute.probes.answers.checks import Checks
-from proberoute.probes.conversation import Messages, estimate_tokens, scoring_text
+from proberoute.probes.conversation import Messages, estimate_tokens, instructions_of, scoring_text
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.errors import ConfigError, ProberouteError
 from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
@@ -140,14 +140,15 @@ class Router:
             self.asked, self.promise, self.names[self.reference], is_estimate, self.plans, self.names
         )
 
-    def route(self, prompt: str | Messages) -> Plan:
+    def route(self, prompt: str | Messages, tools: list[dict[str, Any]] | None = None) -> Plan:
         """Plan for one prompt, or one list of chat messages. No backend is called."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if not (isinstance(messages, Sequence) and all(isinstance(each, Mapping) for each in messages)):
             raise ProberouteError('give a prompt as a string, or as [{"role": "user", "content": "..."}]')
         if not (text := scoring_text(messages)).strip():
             return direct(self.names[self.reference], "no_text")
-        return self.plan(self.probe.predict([text]), estimate_tokens(messages))
+        prediction = self.probe.predict([text], [instructions_of(messages, tools)])
+        return self.plan(prediction, estimate_tokens(messages))
 
     def plan(
         self,

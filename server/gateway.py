@@ -115,7 +115,8 @@ class Gateway:
             plan = await route.plan(request, None if route.config.shadow else self._override(route))
         self.metrics.decide_time.observe(time.monotonic() - exchange.arrived)
         exchange.notes.update(backend=plan.backend, reason=plan.reason)
-        return route.name, plan, ends_of(request.text, 2 * KEPT_CHARS)
+        text, instructions = (ends_of(each, 2 * KEPT_CHARS) for each in (request.text, request.instructions))
+        return route.name, plan, route.router.probe.scored_text(text, instructions)
 
     async def read_request(self, api: Api, exchange: Exchange) -> tuple[Route, ModelRequest]:
         def as_request(body: Json, size_bytes: int) -> ModelRequest:

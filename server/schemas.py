@@ -36,7 +36,7 @@ class RouteReply(BaseModel):
     fallbacks: list[str] = Field(description="Asked in turn once a step has failed.")
     candidates: list[Candidate] = Field(description="Empty when the encoder did not run.")
     accept_from: float | None = Field(description="The least chance of being right that keeps a draft.")
-    scored_text: str
+    scored_text: str = Field(description="After the instructions, if the probe reads those.")
 
     @classmethod
     def of(cls, route: str, plan: Plan, scored_text: str) -> Self:

@@ -61,11 +61,14 @@ class Picker:
 def _merits(probe: Probe, head: str, answers: list[Answer]) -> Floats:
     """A prompt that was trained on is judged by the fit that left it out. The whole head remembers its
     right answer, which would flatter the labels that `collect` makes, and so the promise."""
-    rows = np.flatnonzero(probe.held_out.hashes == prompt_hashes([answers[0].prompt]))
+    held_out = probe.held_out
+    known = held_out.hashes if held_out.text_hashes is None else held_out.text_hashes
+    rows = np.flatnonzero(known == prompt_hashes([answers[0].prompt]))
     if not (len(rows) and probe.answer_heads):
         return probe.check_answers(answers, [head] * len(answers))
     blind = probe.answer_heads.blind[probe.heads.index(head)]
-    merits: Floats = np.einsum("nf,f->n", describe(probe.encoder, answers), blind[rows[0] % len(blind)])
+    fold = rows[0] % len(blind) if held_out.folds is None else held_out.folds[rows[0]]
+    merits: Floats = np.einsum("nf,f->n", describe(probe.encoder, answers), blind[fold])
     return merits
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from proberoute.lab.audit.asking import ONE_WORD, Asker
 from proberoute.lab.audit.curve import RANKS
-from proberoute.lab.features import cached_states
+from proberoute.lab.predict import predict
 from proberoute.lab.tables import Prompts
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.prediction import Floats
@@ -41,9 +41,7 @@ def routers_choices(router: Router, prompts: Prompts) -> tuple[Floats, Dial]:
     """
     if len(router.names) < 2:
         raise ConfigError("a trade-off needs two backends, and the config has one")
-    prediction = router.probe.predict_from_states(
-        cached_states(router.probe.encoder, prompts.texts), prompts.texts
-    )
+    prediction = predict(router.probe, prompts.texts, prompts.instructions)
     forecast, strong = router.forecast(prediction), router.reference
     costs = forecast.cost_usd.mean(axis=0)
     cheap = min((at for at in range(len(costs)) if at != strong), key=costs.__getitem__)

@@ -1,6 +1,7 @@
 """Routers that need no encoder. They get a probe's folds, calibration and length heads: only features differ.
 
 Each gives a column for every model of `training`, and a training prompt gets its out-of-fold prediction.
+Where `training` has jobs, each text comes after its own.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,8 +16,9 @@ from proberoute.learn.fitting.calibration import calibrate
 from proberoute.learn.fitting.regression import cross_fit, sparse_ridge
 from proberoute.learn.fitting.views import View
 from proberoute.probes.conversation import text_tokens
-from proberoute.probes.hashing import find_prompts
+from proberoute.probes.hashing import find_prompts, prompt_hashes
 from proberoute.probes.heads import Linear, read_outputs
+from proberoute.probes.instructions import whole_texts
 from proberoute.probes.ngrams import MAX_CHARS, log_length
 from proberoute.probes.prediction import Floats, Prediction
 from proberoute.probes.tokens import ends_of
@@ -35,7 +37,9 @@ _WORDS = HashingVectorizer(
 def tfidf_prediction(training: Examples, texts: Sequence[str]) -> Prediction:
     """From ridge on the TF-IDF of words and pairs of words."""
     rarity = TfidfTransformer(sublinear_tf=True)
-    features = sparse.csr_array(rarity.fit_transform(_word_counts(training.texts)))
+    features = sparse.csr_array(
+        rarity.fit_transform(_word_counts(whole_texts(training.texts, training.jobs)))
+    )
     targets = np.hstack([training.score, training.log_tokens])
     fit = cross_fit(features, targets, training.folds, partial(sparse_ridge, penalty=_PENALTY))
     return _predict(
@@ -51,7 +55,13 @@ def tfidf_prediction(training: Examples, texts: Sequence[str]) -> Prediction:
 def length_prediction(training: Examples, texts: Sequence[str]) -> Prediction:
     """From the prompt's length alone."""
     weights = np.ones((1, 2 * len(training.models)))
-    return _predict(training, _log_lengths(training.texts) @ weights, weights, texts, _log_lengths)
+    return _predict(
+        training,
+        _log_lengths(whole_texts(training.texts, training.jobs)) @ weights,
+        weights,
+        texts,
+        _log_lengths,
+    )
 
 
 def _predict(
@@ -65,7 +75,7 @@ def _predict(
     nothing = np.zeros(weights.shape[1])
     view = View(Linear(states=nothing, ngrams=weights, length=nothing, bias=nothing), held_out, nested)
     heads = calibrate([view], training.fair_score, training.lengths, training.folds)
-    rows, trained_on = find_prompts(training.hashes, texts)
+    rows, trained_on = find_prompts(training.hashes, prompt_hashes(texts))
     outputs = heads.held_out[rows]
     if new := np.flatnonzero(~trained_on).tolist():
         outputs[new] = features([texts[row] for row in new]) @ heads.linear.ngrams + heads.linear.bias

@@ -14,7 +14,7 @@ from proberoute.lab.predict import predict_unseen
 from proberoute.lab.tables import Results
 from proberoute.learn.examples import MIN_PROMPTS, Examples
 from proberoute.probes.errors import TableError
-from proberoute.probes.hashing import prompt_hashes
+from proberoute.probes.instructions import jobs_of, whole_texts
 from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
 from proberoute.probes.probe import Probe
 from proberoute.router.policies import Forecast, PolicyConfig
@@ -67,7 +67,7 @@ def line_up(
             "measured; choose fewer with --models"
         )
 
-    prediction, trained_on = predict_unseen(probe, results.prompts.texts)
+    prediction, trained_on = predict_unseen(probe, results.prompts.texts, results.prompts.instructions)
     # The starter probe has no head of a model's own name, and one guess at lengths serves them all.
     columns = [probe.heads.index(name) if name in probe.heads else 0 for name in models]
     bill = Bill(results, prediction.output_tokens[:, columns], prices)
@@ -83,10 +83,12 @@ def line_up(
 
     baselines = {}
     if training := _baseline_examples(table, probe) if with_baselines else None:
-        baselines["tfidf"] = priced(tfidf_prediction(training, results.prompts.texts))
-        baselines["length"] = priced(length_prediction(training, results.prompts.texts))
+        texts = whole_texts(results.prompts.texts, training.jobs and jobs_of(results.prompts.instructions))
+        baselines["tfidf"] = priced(tfidf_prediction(training, texts))
+        baselines["length"] = priced(length_prediction(training, texts))
 
-    hashes, learned = prompt_hashes(results.prompts.texts), len(training.texts) if training else 0
+    hashes = probe.hashes_of(results.prompts.texts, results.prompts.instructions)
+    learned = len(training.texts) if training else 0
     lineup = Lineup(
         results, router, asked, hashes, trained_on, complete, cost_usd, forecast, baselines, learned, []
     )
@@ -109,7 +111,7 @@ def _only(table: Results, models: Sequence[str]) -> Results:
 
 def _baseline_examples(table: Results, probe: Probe) -> Examples | None:
     """As many prompts as the probe learned from: its own where the table has them, then others."""
-    hashes = prompt_hashes(table.prompts.texts)
+    hashes = probe.hashes_of(table.prompts.texts, table.prompts.instructions)
     labelled = np.unique(hashes[np.isfinite(table.score).any(axis=1)])
     own_first = np.argsort(~np.isin(labelled, probe.held_out.hashes), kind="stable")
     pool = table.take(np.isin(hashes, labelled[own_first[: len(probe.held_out.hashes)]]))

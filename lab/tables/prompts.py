@@ -1,5 +1,6 @@
 """A PROMPTS table: each prompt once, with its id and details."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from proberoute.lab.tables.cells import AMOUNTS, ROW, Cells
 from proberoute.lab.tables.prompt_formats import Conversation, parse_conversation
 from proberoute.lab.tables.reading import read_table
 from proberoute.lab.tables.sample_columns import SAMPLING_COLUMNS
-from proberoute.probes.conversation import estimate_tokens, scoring_text
+from proberoute.probes.conversation import estimate_tokens, instructions_of, scoring_text
 from proberoute.probes.errors import TableError
 from proberoute.probes.prediction import Bools, Floats, Ints
 
@@ -42,6 +43,8 @@ ANSWER_COLUMNS = (
 class Prompts:
     ids: list[str]
     texts: list[str]  # what the encoder scores
+    instructions: list[str]  # the system and developer turns, and the tools
+    params: list[dict[str, Any]]
     input_tokens: Floats  # estimated from the messages, as the gateway does
     messages: list[Conversation]
     references: list[str | None]
@@ -129,9 +132,13 @@ def distinct_prompts(cells: Cells) -> Prompts:
     cells = Cells(firsts, cells.path)
     messages, answers = _conversations(cells)
     references = cells.words("reference").fill_null(pl.Series(answers, dtype=pl.String))
+    params = [_params(cell) for cell in cells.column("params").to_list()]
+    tools = (each.get("tools") or each.get("functions") for each in params)
     return Prompts(
         ids=firsts["id"].to_list(),
         texts=[scoring_text(conversation) for conversation in messages],
+        instructions=list(map(instructions_of, messages, tools)),
+        params=params,
         input_tokens=np.array([estimate_tokens(conversation) for conversation in messages], dtype=float),
         messages=messages,
         references=references.to_list(),
@@ -140,6 +147,14 @@ def distinct_prompts(cells: Cells) -> Prompts:
         human_difficulty=_human_difficulty(cells),
         columns=firsts,
     )
+
+
+def _params(cell: Any) -> dict[str, Any]:
+    try:
+        params = json.loads(cell) if isinstance(cell, str) else cell
+    except (ValueError, RecursionError):
+        return {}  # `collect` refuses such a cell, so this table's `params` mean something else
+    return params if isinstance(params, dict) else {}
 
 
 def _conversations(cells: Cells) -> tuple[list[Conversation], list[str | None]]:

@@ -1,6 +1,8 @@
 """Scored traffic as a RESULTS table."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,7 @@ from proberoute.lab.tables.cells import ROW, Cells
 from proberoute.lab.tables.reading import read_table
 from proberoute.lab.traffic.balance import balanced, check_still_true
 from proberoute.lab.traffic.prompts import NOTHING_CAPTURED, Exported, as_utc, frame_of, lots
+from proberoute.probes.conversation import instructions_of
 from proberoute.probes.errors import TableError
 from proberoute.store.captured import captured_requests, captured_scores, captures_of
 from proberoute.store.reading import Window
@@ -40,7 +43,9 @@ def export_results(
     kept, notes = balanced(others, sample)
     if unknown := sorted(set(scores["model"]) - set(sample.models)):
         notes.append(f"Scores of {', '.join(unknown)}: left out, as {labelled} has no model of that name.")
-    kept = _with_prompts(connection, kept, limit).select("id", "prompt", "model", "score", "source")
+    kept = _with_prompts(connection, kept, limit).select(
+        "id", "prompt", "messages", "model", "score", "source"
+    )
     notes.append(
         f"Added {len(kept):,} scores from traffic to {len(sample):,} labelled prompts. They help to fit the "
         "heads. Calibration, the promise and `evaluate` rest on the labelled prompts alone."
@@ -55,7 +60,7 @@ def export_raw(connection: Connection, window: Window, heads: dict[str, str], li
     if scores.is_empty():
         raise TableError(f"no captured prompt has feedback or a spot check; {NOTHING_CAPTURED}")
     table = scores.select(
-        *("id", "prompt", "model", "score", "source", "probability", "routed_to"),
+        *("id", "prompt", "messages", "model", "score", "source", "probability", "routed_to"),
         time=as_utc(scores["time"]),
         split=pl.lit("biased"),
     )
@@ -72,9 +77,18 @@ def _scores(connection: Connection, window: Window, heads: dict[str, str]) -> pl
 def _with_prompts(connection: Connection, scores: pl.DataFrame, limit: int) -> pl.DataFrame:
     ids = scores["id"].unique()
     ids = ids.gather(np.argsort(lots(ids, "results"))[:limit])
-    texts = [(capture.id, capture.prompt) for capture in captures_of(connection, ids.to_list())]
-    prompts = pl.DataFrame(texts, {"id": pl.String, "prompt": pl.String}, orient="row")
+    rows = [(each.id, each.prompt, _instructed(each)) for each in captures_of(connection, ids.to_list())]
+    prompts = pl.DataFrame(rows, dict.fromkeys(("id", "prompt", "messages"), pl.String), orient="row")
     return prompts.join(scores, "id", maintain_order="left_right")
+
+
+def _instructed(capture: Any) -> str | None:
+    """What a probe reads of a request, as messages. None: its prompt is all."""
+    if not (instructions := instructions_of(capture.messages, capture.params.get("tools"))):
+        return None
+    return json.dumps(
+        [{"role": "system", "content": instructions}, {"role": "user", "content": capture.prompt}]
+    )
 
 
 def _labelled_rows(path: Path) -> pl.DataFrame:

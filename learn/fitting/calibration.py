@@ -64,7 +64,7 @@ def calibrate(views: Sequence[View], score: Floats, output_tokens: Floats, folds
         for part in ("states", "ngrams", "length", "bias")
     )
     parts = (states, ngrams, length, bias + np.hstack(biases))
-    return View(Linear(*(part.astype(np.float32) for part in parts)), np.hstack(held_out))
+    return View(Linear(*(part.astype(np.float32) for part in parts)), np.hstack(held_out), None, blocks)
 
 
 def _inputs(outputs: Floats, mixing: Floats) -> Floats:

@@ -24,6 +24,7 @@ class View:
     linear: Linear
     held_out: Floats  # (prompts, outputs), from fits that did not see the prompt
     nested: Floats | None = None  # as in `Fit`
+    view_weights: Sequence[Floats] = ()  # of a calibrated view: the map from each view's outputs to its own
 
 
 def blank(states: Floats, outputs: int) -> Linear:

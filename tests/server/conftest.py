@@ -26,7 +26,7 @@ def predict(loop, probe_folder):
     settings = settings_for(probe_folder, [loop.backend("cheap"), loop.backend("strong")])
     probe = Router.from_config(parse_config(settings, "test")).probe
     remembered = cache(probe.predict)
-    return lambda texts: remembered(tuple(texts))
+    return lambda texts, instructions=(): remembered(tuple(texts))
 
 
 @pytest.fixture(scope="session")

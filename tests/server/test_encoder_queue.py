@@ -17,7 +17,7 @@ class HeldEncoder:
         self.batches = []
         self.release = threading.Event()
 
-    def __call__(self, texts):
+    def __call__(self, texts, instructions):
         self.batches.append(list(texts))
         self.release.wait(20)
         return self._predict(texts)
@@ -89,7 +89,7 @@ def test_nobody_queues_behind_a_batch_that_has_taken_half_of_the_time_out(start,
 
 def test_a_failing_encoder_sends_traffic_to_the_reference_until_it_recovers(start, predict):
     encoders = iter([lambda texts: 1 / 0, predict])
-    rig = start(predict=lambda texts: next(encoders)(texts))
+    rig = start(predict=lambda texts, _: next(encoders)(texts))
     assert [route_of(rig.ask()) for _ in range(2)] == [("strong", "encoder_error"), ("cheap", "routed")]
 
 

@@ -266,7 +266,7 @@ def test_a_client_that_leaves_cancels_the_backend_call_and_still_costs(rig, stre
 
 def test_a_client_that_leaves_during_the_decision_calls_no_backend(start, predict):
     release = threading.Event()
-    rig = start(predict=lambda texts: release.wait(20) and predict(texts))
+    rig = start(predict=lambda texts, _: release.wait(20) and predict(texts))
     with send_without_waiting(rig):
         eventually(lambda: rig.metric("encoder_queue") == 1)
     eventually(lambda: rig.metric("requests_in_flight") == 0)

@@ -81,7 +81,7 @@ def test_the_starter_probes_guess_at_length_does_not_inflate_the_saving(start):
         familiar=np.array([True]),
         text_tokens=np.ones(1),
     )
-    rig = start(probe=None, predict=lambda texts: guess, policy={"threshold": 0})
+    rig = start(probe=None, predict=lambda texts, _: guess, policy={"threshold": 0})
     rig.cheap.will(answer(replies.completion(usage={"prompt_tokens": 100, "completion_tokens": 2})))
     assert route_of(rig.ask()) == ("cheap", "routed")
     assert rig.metric("reference_cost_usd_total") * 1e6 < 100 * 10 + 10 * 20

@@ -85,7 +85,7 @@ def test_odd_requests_are_answered_or_refused(start, predict, path, monkeypatch)
         monkeypatch.setattr(f"proberoute.engine.conversations.{wait}", 0)
     picky = {"reasoning_history": "strip", "developer_role": False, "max_tool_id_length": 9, "model": "gpt-5"}
     rig = start(
-        predict=lambda texts: predict([EASY] * len(texts)),
+        predict=lambda texts, _: predict([EASY] * len(texts)),
         cheap=picky,
         strong={"reasoning_history": "require"},
     )

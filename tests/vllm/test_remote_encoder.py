@@ -132,7 +132,7 @@ def test_a_silent_server_times_out(probe_folder, recorded):
 
 
 def test_the_gateway_pays_for_the_reference_while_the_encoder_fails(start, probe, recorded):
-    rig = start(predict=lambda texts: probe.predict(TEXTS).take([TEXTS.index(text) for text in texts]))
+    rig = start(predict=lambda texts, _: probe.predict(TEXTS).take([TEXTS.index(text) for text in texts]))
     rig.ask(TEXTS[1])
     recorded.will(failure(503))
     assert route_of(rig.ask(TEXTS[0])) == ("strong", "encoder_error")
