@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import accumulate, repeat
 from threading import Lock
 
 import numpy as np
@@ -71,6 +71,12 @@ def sentence_buckets(job: str) -> Ints:
     return np.unique(np.array([zlib.crc32(line.encode()) % BUCKETS for line in job.split("\n")], np.int32))
 
 
+def openings_of(job: str) -> Ints:
+    """A hash of its first no sentences, of its first one, of its first two, and so on."""
+    lines = job.encode().split(b"\n")
+    return np.array(list(accumulate(lines, lambda before, line: zlib.crc32(line, before), initial=0)))
+
+
 def encoder_text(job: str, templates: Ints) -> str:
     """One text for all the jobs of a known template, so that a new name in it costs no run of the encoder."""
     template = template_of(job)
@@ -95,6 +101,7 @@ class InstructionHeads(Linear):
     sentences: Floats  # (buckets, outputs)
     jobs: Ints  # the hashes of the jobs that came often in training
     templates: Ints  # and of the templates that came with many different names in their blanks
+    openings: Ints  # and of the sentences that new jobs began with, before their documents or tools
 
 
 class InstructionReader:
@@ -121,6 +128,7 @@ class InstructionReader:
         job_hash, text_hash = prompt_hashes([job, text])
         if job_hash in heads.jobs or text_hash in heads.templates:
             return outputs, True
-        if not (detector := self._familiarity):
+        # Long documents would drown a new order before them, so the opening must be known word for word.
+        if not ((detector := self._familiarity) and np.isin(heads.openings, openings_of(job)).any()):
             return outputs, False
         return outputs, bool(detector.admits(detector.distances(states), np.array([log_length(text)]))[0])

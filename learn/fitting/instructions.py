@@ -15,12 +15,19 @@ from proberoute.learn.fitting.sweep import Trial
 from proberoute.learn.fitting.views import View, blank, layer_view, wording_view
 from proberoute.probes.familiarity import Familiarity
 from proberoute.probes.hashing import prompt_hashes
-from proberoute.probes.instructions import InstructionHeads, encoder_text, sentence_buckets, template_of
+from proberoute.probes.instructions import (
+    InstructionHeads,
+    encoder_text,
+    openings_of,
+    sentence_buckets,
+    template_of,
+)
 from proberoute.probes.ngrams import BUCKETS, log_length
 from proberoute.probes.prediction import Bools, Floats, Ints
 
 _FEWEST_PROMPTS = 3  # with a job, for it to be known
 _FEWEST_FILLINGS = 5  # of a template's blanks, for any other filling to be known too
+_USUAL_SHARE = 0.05  # of new jobs, for an opening to be usual
 _STATES_PENALTY, _SENTENCE_PENALTY = 4.0, 10.0
 
 
@@ -62,9 +69,14 @@ def fit_jobs(examples: Examples, trial: Trial, encode: Callable[[Sequence[str]],
         [counts[job] > _FEWEST_PROMPTS or fillings[template_of(job)] > _FEWEST_FILLINGS for job in places]
     )
     rare, familiarity = np.flatnonzero(~familiar & [job in counts for job in places]), None
+    openings = np.zeros(0, int)
     if len(rare) >= MIN_PROMPTS:
         log_lengths = np.array([log_length(texts[at]) for at in rare])
         familiarity, familiar[rare] = fit_familiarity(states[rare], log_lengths, folds_of(rare))
+        own = _usual_openings([texts[at] for at in rare])
+        openings, which, sizes = np.unique(own, return_inverse=True, return_counts=True)
+        familiar[rare] &= sizes[which] > _FEWEST_PROMPTS
+        openings = openings[sizes >= _FEWEST_PROMPTS]
 
     score, log_tokens, folds = examples.score, examples.log_tokens, examples.folds
     targets, cell = np.hstack([score, log_tokens]), {"pooling": "all", "penalty": _STATES_PENALTY}
@@ -83,13 +95,21 @@ def fit_jobs(examples: Examples, trial: Trial, encode: Callable[[Sequence[str]],
         [replace(view, linear=replace(nothing, bias=view.linear.bias)) for view, _ in fitted],
         [
             InstructionHeads(
-                view.linear.states, view.linear.ngrams, zeros, zeros, sentences, known, templates
+                view.linear.states, view.linear.ngrams, zeros, zeros, sentences, known, templates, openings
             )
             for view, sentences in fitted
         ],
         familiarity,
         familiar[rows],
     )
+
+
+def _usual_openings(jobs: Sequence[str]) -> Ints:
+    """The hash of the longest opening that each job shares with many others."""
+    openings = [openings_of(job) for job in jobs]
+    hashes, counts = np.unique(np.concatenate(openings), return_counts=True)
+    usual = hashes[counts > max(_FEWEST_PROMPTS, _USUAL_SHARE * len(jobs))]
+    return np.array([each[np.isin(each, usual)][-1] for each in openings])
 
 
 def _sentences(jobs: Sequence[str]) -> sparse.csr_array:

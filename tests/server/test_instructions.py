@@ -170,12 +170,16 @@ def test_a_blank_that_took_many_names_in_training_may_take_another(tmp_path):
 
 def test_where_every_request_had_its_own_instructions_new_ones_of_that_kind_are_familiar(tmp_path):
     prompts = [
-        (f"Answer from this: {text}", "Begin.", None, at % 2) for at, text in enumerate(TRAINING_EASY[:80])
+        (f"Answer from this.\n{text}", "Begin.", None, at % 2) for at, text in enumerate(TRAINING_EASY[:80])
     ]
     probe = trained_on(tmp_path, prompts)
-    alike = probe.predict(["Begin."] * 8, [f"Answer from this: {text}" for text in EASY])
+    alike = probe.predict(["Begin."] * 8, [f"Answer from this.\n{text}" for text in EASY])
     assert alike.familiar.sum() >= 6
-    assert not probe.predict(["Begin."] * 8, HARD).familiar.any()
+    for new in (
+        [f"Answer from this.\n{text}" for text in HARD],
+        [f"Answer for this.\n{text}" for text in EASY],
+    ):
+        assert not probe.predict(["Begin."] * 8, new).familiar.any()
 
 
 def test_one_system_prompt_with_a_changing_date_is_no_variety(tmp_path):
