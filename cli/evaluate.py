@@ -19,6 +19,9 @@ def evaluate(
         str | None, Option(help="The model to measure against. Default: the most accurate in training.")
     ] = None,
     max_quality_loss: Annotated[float, Option(help="The accuracy you can lose; 0.01 is one point.")] = 0.01,
+    monthly_requests: Annotated[
+        int, Option(min=1, max=10**12, help="Your requests a month, to put the saving in dollars.")
+    ] = 100_000,
     json: Json = False,
     report: Annotated[Path | None, Option(help="An HTML report to write.")] = None,
     encoder_url: EncoderUrl = None,
@@ -50,6 +53,7 @@ def evaluate(
         reference and canonical_name(reference),
         max_quality_loss,
         serving,
+        monthly_requests,
     )
     echo(as_json(evaluation) if json else as_verdict(evaluation))
     if report:

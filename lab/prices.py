@@ -37,5 +37,7 @@ def _rates_paid(results: Results, at: int, output_tokens: Floats) -> Price | Non
     calls = sampling.count if (sampling := results.sampled.get(results.models[at])) else 1
     counted = results.input_tokens[:, at]
     input_tokens = np.where(np.isnan(counted), calls * results.prompts.input_tokens, counted)
-    rates, _ = nnls(np.column_stack([input_tokens, output_tokens])[rows], results.cost_usd[rows, at] * 1e6)
-    return Price(input=round(rates[0], 6), output=round(rates[1], 6))
+    cached = np.minimum(calls * results.prompts.cached_tokens, input_tokens)
+    tokens = np.column_stack([input_tokens - cached, output_tokens, cached])[rows]
+    fresh, output, read = (round(rate, 6) for rate in nnls(tokens, results.cost_usd[rows, at] * 1e6)[0])
+    return Price(input=max(fresh, read), output=output, cached_input=read if tokens[:, 2].any() else None)

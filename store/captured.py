@@ -60,7 +60,8 @@ def captured_scores(window: Window) -> list[Select[Any]]:
 def captures_of(connection: Connection, ids: Sequence[str]) -> Iterator[Any]:
     """In the order of `ids`, and read only as far as the caller goes."""
     columns = captures.c.prompt, captures.c.messages, captures.c.params, captures.c.needs
-    query = select(requests.c.id, requests.c.endpoint, requests.c.client, *columns).select_from(_CAPTURED)
+    own = (requests.c[name] for name in ("id", "endpoint", "client", "key_name", "cached_tokens"))
+    query = select(*own, *columns).select_from(_CAPTURED)
     for start in range(0, len(ids), _CHUNK):
         chunk = ids[start : start + _CHUNK]
         found = {row.id: row for row in connection.execute(query.where(requests.c.id.in_(chunk)))}

@@ -63,7 +63,9 @@ class Collector:
         if len({answer.text for answer in answers if answer}) > 1:
             self.varied.add(backend.name)
         price, question = self.callers[self.job.base_of(backend).name].price, self.job.items[index].question
-        row = result_row(answers, grades, self.job.options, price, backend.calls)
+        row = result_row(
+            answers, grades, self.job.options, price, backend.calls, self.job.items[index].cached_tokens
+        )
         if self.job.options.samples > 1 and row["samples"] == self.job.options.samples:
             samples = list(zip(answers, grades, strict=True))[: self.job.options.samples]
             wrong = [

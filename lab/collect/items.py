@@ -31,6 +31,7 @@ class Item:
     reference: str | None
     grader: str
     body: dict[str, Any]
+    cached_tokens: int = 0  # in the traffic that it came from
 
     def grade_by_rule(self, answer: str, cut_off: bool) -> Grade | None:
         """None: there is doubt, so math-verify or the judge must settle it."""
@@ -53,7 +54,8 @@ def read_items(path: Path, options: Options) -> tuple[list[Item], pl.DataFrame]:
     """The items, and their columns as the results will hold them."""
     prompts, items = read_prompts(path), []
     rows = prompts.columns.iter_rows(named=True)
-    for row, messages, reference in zip(rows, prompts.messages, prompts.references, strict=True):
+    details = prompts.messages, prompts.references, prompts.cached_tokens
+    for row, messages, reference, cached_tokens in zip(rows, *details, strict=True):
         instructions = [turn for turn in messages[:-1] if turn["role"] in ("system", "developer")]
         question = "\n".join(map(message_text, [messages[-1], *instructions]))
         asked = options.grader if options.grader != "auto" else str(row.get("grader") or "auto")
@@ -66,7 +68,7 @@ def read_items(path: Path, options: Options) -> tuple[list[Item], pl.DataFrame]:
             params = _params(row.get("params"), options)
         except ValueError as error:
             raise TableError(f"{path} row {row[ROW]}: {error}") from error
-        items.append(Item(question, reference, grader, params | {"messages": messages}))
+        items.append(Item(question, reference, grader, params | {"messages": messages}, int(cached_tokens)))
     return items, _prompt_columns(prompts)
 
 

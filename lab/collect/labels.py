@@ -45,6 +45,7 @@ def result_row(
     options: Options,
     price: Price,
     calls: int,
+    cached_tokens: int = 0,
 ) -> dict[str, Any]:
     """`answers` and `grades` are in the order of Job.answer_calls, with None for any that failed."""
     row: dict[str, Any] = {}
@@ -64,10 +65,18 @@ def result_row(
         row["maj_at_k"] = majority_is_right(graded)
         row["pass_at_k"] = float(any(grade.score >= RIGHT for grade in graded))
     if received := [answer for answer in answers if answer]:
-        usages = [Usage(answer.input_tokens, answer.output_tokens, calls=calls) for answer in received]
+        usages = [
+            Usage(
+                each.input_tokens,
+                each.output_tokens,
+                min(cached_tokens * calls, each.input_tokens),
+                calls=calls,
+            )
+            for each in received
+        ]
         row["input_tokens"] = fmean(usage.input_tokens for usage in usages)
         row["output_tokens"] = fmean(usage.output_tokens for usage in usages)
-        # Not what was paid: the price may since have been corrected, and samples warm each other's cache.
+        # Not what was paid: the price may since have changed, and the cache that counts is the traffic's.
         row["cost_usd"] = fmean(usage.cost_usd(price) for usage in usages)
     return row | {"score": row.get(options.label)}
 

@@ -13,6 +13,7 @@ from proberoute.router.prices import Price
 from proberoute.router.router import Router
 
 _NOTABLE_CHANGE = 0.05
+_CACHEABLE_TOKENS = 1024  # providers cache no shorter prompt
 
 
 class Bill:
@@ -36,10 +37,25 @@ class Bill:
         priced = router.billed_usd(
             forecast, results.prompts.input_tokens, results.input_tokens, results.output_tokens
         )
+        priced -= self._cache_discount_usd(router)
         return np.where(self._as_recorded & np.isfinite(recorded), recorded, priced)
 
+    def _cache_discount_usd(self, router: Router) -> Floats:
+        counted, prompts = self._results.input_tokens, self._results.prompts
+        inputs = np.where(np.isnan(counted), prompts.input_tokens[:, None] * router.calls, counted)
+        cached = np.minimum(prompts.cached_tokens[:, None] * router.calls, inputs)
+        discounts = []
+        for price, calls, sent, warm in zip(router.prices, router.calls, inputs.T, cached.T, strict=True):
+            full, reduced = (price.text_usd(sent, 0 * sent, each, calls=calls) for each in (0, warm))
+            discounts.append(full - reduced)
+        return np.column_stack(discounts)
+
     def notes(self, cost_usd: Floats) -> Iterator[str]:
-        recorded = self._results.cost_usd
+        recorded, prompts = self._results.cost_usd, self._results.prompts
+        if prompts.cached_tokens.any():
+            yield "Each prompt's cached_tokens are priced as read from the cache, at every model."
+        elif np.median(prompts.input_tokens) >= _CACHEABLE_TOKENS:
+            yield "The table has no cached_tokens. If your traffic hits a prompt cache, its bill is lower."
         change = np.abs(np.nansum(cost_usd - recorded, axis=0))
         for which, note in (
             (

@@ -7,8 +7,9 @@ import numpy as np
 
 from proberoute.lab.evaluation.frontier import Frontier
 from proberoute.lab.evaluation.lineup import Lineup, line_up
-from proberoute.lab.evaluation.promised import Outcome, points_of, promised_choices
+from proberoute.lab.evaluation.promised import Delivered, Outcome, points_of
 from proberoute.lab.evaluation.promotion import Gains, Promotion, advise
+from proberoute.lab.evaluation.verify import as_served
 from proberoute.lab.tables import Results
 from proberoute.learn.fitting import metrics
 from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, figure, interval
@@ -42,11 +43,12 @@ class Comparison:
 class _Contender:
     """One probe's part of the compared prompts. Columns follow its own lineup's models."""
 
-    def __init__(self, lineup: Lineup, chosen: Ints, ids: list[str]) -> None:
+    def __init__(self, lineup: Lineup, delivered: Delivered, ids: list[str]) -> None:
         row_of = {name: row for row, name in enumerate(lineup.results.prompts.ids)}
         self.lineup, self.names = lineup, lineup.router.names
         self.rows: Ints = np.array([row_of[name] for name in ids])
-        self.chosen = np.array(self.names)[chosen[self.rows]]
+        self.chosen = np.array(self.names)[delivered.backend[self.rows]]
+        self.score, self.cost_usd = delivered.score[self.rows], delivered.cost_usd[self.rows]
 
     def column(self, values: Floats, model: str) -> Floats:
         column: Floats = values[self.rows, self.names.index(model)]
@@ -60,7 +62,7 @@ class _Contender:
 
 
 def compare_probes(
-    table: Results, lineup: Lineup, chosen: Ints, serving: Probe, prices: Mapping[str, Price]
+    table: Results, lineup: Lineup, delivered: Delivered, serving: Probe, prices: Mapping[str, Price]
 ) -> Comparison:
     """Each probe meets a prompt that it was trained on with heads and a cost weight fitted without it."""
     reference = lineup.router.names[lineup.router.reference]
@@ -69,13 +71,12 @@ def compare_probes(
             f"the serving probe has no head for the reference, {reference}; name a model that both probes "
             f"know with --reference (it has {', '.join(serving.heads)})"
         )
-    lineups = lineup, line_up(table, serving, prices, reference, lineup.asked, with_baselines=False)
-    ids = sorted(
-        set.intersection(*(set(np.array(each.results.prompts.ids)[each.complete]) for each in lineups))
-    )
+    other = line_up(table, serving, prices, reference, lineup.asked, with_baselines=False)
+    both = (lineup, delivered), (other, as_served(other))
+    ids = sorted(set.intersection(*(set(np.array(each.results.prompts.ids)[own.rows]) for each, own in both)))
     if not ids:
         raise TableError("no prompt has a score for every model of both probes, so they cannot be compared")
-    new, old = _Contender(lineup, chosen, ids), _Contender(lineups[1], promised_choices(lineups[1]), ids)
+    new, old = (_Contender(*each, ids) for each in both)
     bootstrap = Bootstrap.over(lineup.hashes[new.rows])
     routed = _outcomes(reference, new, old, bootstrap)
     shared = [name for name in new.names if name in old.names]
@@ -110,14 +111,13 @@ def compare_probes(
 
 def _outcomes(reference: str, new: _Contender, old: _Contender, bootstrap: Bootstrap) -> Frontier:
     """Three points: the reference alone, the new probe, the serving probe."""
+    score = np.column_stack([new.column(new.lineup.results.score, reference), new.score, old.score])
+    cost_usd = np.column_stack([new.column(new.lineup.cost_usd, reference), new.cost_usd, old.cost_usd])
     chosen = np.column_stack([np.full(len(new.rows), reference), new.chosen, old.chosen])
-    score, cost_usd = np.zeros((2, *chosen.shape))
-    for model in {*new.names, *old.names}:
-        knowing = [each for each in (new, old) if model in each.names]
-        # Where the table has no lengths a bill rests on a probe's guess, and neither may write its own.
-        billed = np.mean([each.column(each.lineup.cost_usd, model) for each in knowing], axis=0)
-        score += (chosen == model) * knowing[0].column(knowing[0].lineup.results.score, model)[:, None]
-        cost_usd += (chosen == model) * billed[:, None]
+    # Where the table has no lengths a bill rests on a probe's guess, and neither may write its own.
+    for model in set(new.names) & set(old.names):
+        gap = old.column(old.lineup.cost_usd, model) - new.column(new.lineup.cost_usd, model)
+        cost_usd += (chosen == model) * np.outer(gap, [0.5, 0.5, -0.5])
     return Frontier(bootstrap.mean(score), bootstrap.mean(cost_usd))
 
 

@@ -12,13 +12,13 @@ from proberoute.lab.evaluation.promised import (
     Misroute,
     Outcome,
     blind_routers,
-    evidence_of,
-    outcome_of,
     promised_choices,
+    single_calls,
     worst_misroutes,
 )
 from proberoute.lab.evaluation.routers import Predictor, Rival
-from proberoute.lab.evaluation.tasks import Task, describe_tasks
+from proberoute.lab.evaluation.summary import DEFAULT_MONTHLY_REQUESTS, Summary, sum_up
+from proberoute.lab.evaluation.tasks import Task, split_by
 from proberoute.lab.evaluation.verdict import Verdict, judge
 from proberoute.lab.evaluation.verify import Verify, describe_verify, replay_plans
 from proberoute.lab.tables import Results
@@ -50,6 +50,7 @@ class ProbeFacts:
 
 @dataclass(frozen=True)
 class Evaluation:
+    summary: Summary  # the one answer, from the next two
     verdict: Verdict
     comparison: Comparison | None  # with the serving probe, if one was named
     notes: list[str]
@@ -65,6 +66,7 @@ class Evaluation:
     predictors: dict[str, Predictor]
     backends: list[Backend]
     tasks: list[Task]
+    clients: list[Task]
     misroutes: list[Misroute]
     difficulty: Difficulty | None
     probe: ProbeFacts
@@ -78,6 +80,7 @@ def evaluate_probe(
     reference: str | None = None,
     max_quality_loss: float = DEFAULT_QUALITY_LOSS,
     serving: Probe | None = None,
+    monthly_requests: int = DEFAULT_MONTHLY_REQUESTS,
 ) -> Evaluation:
     if not 0 <= max_quality_loss <= 1:
         raise ConfigError("--max-quality-loss must be from 0 to 1; 0.01 is one point of accuracy")
@@ -88,23 +91,26 @@ def evaluate_probe(
 
     blind = blind_routers(lineup)
     chosen = promised_choices(lineup, blind)
-    promise = outcome_of(chosen[complete], evidence_of(lineup, complete), routed)
+    planned = replay_plans(lineup, blind, chosen)
+    delivered = planned if planned and router.has_plans else single_calls(lineup, chosen)
+    promise = delivered.outcome(lineup, delivered.rows, bootstrap.take(delivered.rows))
     unfamiliar = interval(routed.mean(~lineup.forecast.familiar[complete]))
     frontiers = routers.trace_frontiers(lineup, routed)
     rivals = routers.compare_routers(lineup, chosen, frontiers, routed)
     aurocs = metrics.aurocs(lineup.forecast.p_success, results.score, bootstrap)
-    backends = describe_backends(lineup, chosen, aurocs, bootstrap)
+    backends = describe_backends(lineup, delivered.backend, aurocs, bootstrap)
     weak = routers.weak_backend(lineup, routed)
     counts = len(results), complete.sum(), lineup.trained_on.sum(), len(probe.held_out.hashes)
-    planned = replay_plans(lineup, blind, chosen)
     verify = planned and describe_verify(lineup, planned, chosen, bootstrap)
-    if verify and verify.is_default:  # the headline is what would be served
-        promise = verify.whole.promise
     verdict = judge(lineup, promise, backends, rivals, unfamiliar, verify)
+    comparison = compare_probes(table, lineup, delivered, serving, prices) if serving else None
+    tasks = split_by("task", results.prompts.tasks, lineup, delivered, bootstrap)
+    clients = split_by("client", results.prompts.clients, lineup, delivered, bootstrap)
     return Evaluation(
+        summary=sum_up(verdict, comparison, promise, backends, tasks + clients, router, monthly_requests),
         verdict=verdict,
         verify=verify,
-        comparison=compare_probes(table, lineup, chosen, serving, prices) if serving else None,
+        comparison=comparison,
         notes=lineup.notes,
         prompts=Counts(*map(int, (*counts, lineup.baseline_prompts))),
         bootstrap_draws=len(bootstrap.sizes) - 1,
@@ -116,8 +122,9 @@ def evaluate_probe(
         apgr_from=None if weak is None else router.names[weak],
         predictors=routers.compare_predictors(lineup, aurocs, weak, bootstrap),
         backends=backends,
-        tasks=describe_tasks(lineup, chosen, bootstrap),
-        misroutes=worst_misroutes(lineup, chosen),
+        tasks=tasks,
+        clients=clients,
+        misroutes=worst_misroutes(lineup, delivered),
         difficulty=compare_difficulty(results, probe),
         probe=ProbeFacts(
             probe.version, probe.card.encoder.model, router.summary, probe.card.chosen, probe.card.sweep

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proberoute.lab.evaluation.frontier import Frontier, outcomes
+from proberoute.lab.evaluation.frontier import Frontier
 from proberoute.lab.evaluation.lineup import Lineup
 from proberoute.lab.statistics.wording import negated, percent, points, ranged
 from proberoute.learn.fitting.bootstrap import Bootstrap, Figure, interval
-from proberoute.probes.prediction import Bools, Ints
+from proberoute.probes.prediction import Bools, Floats, Ints
 from proberoute.router.policies import Forecast
 from proberoute.router.promise import Evidence
 from proberoute.router.router import Router
@@ -24,6 +24,22 @@ class Outcome:
     cost_usd: Figure  # the mean a request
     loss: Figure  # against the reference, as is the saving
     saving: Figure
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """What the gateway would do with each prompt of a lineup. Where `rows` is False it cannot be known."""
+
+    rows: Bools
+    score: Floats
+    cost_usd: Floats  # of every call
+    backend: Ints  # whose answer is delivered
+
+    def outcome(self, lineup: Lineup, rows: Bools, bootstrap: Bootstrap) -> Outcome:
+        """`bootstrap` is over those rows alone."""
+        pairs = (lineup.results.score, self.score), (lineup.cost_usd, self.cost_usd)
+        beside = (np.column_stack([real[rows, lineup.router.reference], own[rows]]) for real, own in pairs)
+        return points_of(Frontier(*map(bootstrap.mean, beside)), [1])[0]
 
 
 @dataclass(frozen=True)
@@ -61,13 +77,14 @@ def promised_choices(lineup: Lineup, routers: list[tuple[Bools, Router]] | None 
     return chosen
 
 
+def single_calls(lineup: Lineup, chosen: Ints) -> Delivered:
+    picks = np.arange(len(chosen)), chosen
+    return Delivered(lineup.complete, lineup.results.score[picks], lineup.cost_usd[picks], chosen)
+
+
 def evidence_of(lineup: Lineup, rows: Bools, forecast: Forecast | None = None) -> Evidence:
     """Some prompts' forecasts, the probe's unless others are given, beside what really happened."""
     return Evidence(forecast or lineup.forecast, lineup.results.score, lineup.cost_usd).take(rows)
-
-
-def outcome_of(chosen: Ints, evidence: Evidence, bootstrap: Bootstrap) -> Outcome:
-    return points_of(outcomes([chosen], evidence, bootstrap), [1])[0]
 
 
 def points_of(frontier: Frontier, points: Iterable[int]) -> list[Outcome]:
@@ -83,13 +100,13 @@ def in_words(outcome: Outcome) -> str:
     return f"saves {ranged(saving, percent)} of the bill and {verb} {ranged(change, points, ' points')}"
 
 
-def worst_misroutes(lineup: Lineup, chosen: Ints) -> list[Misroute]:
+def worst_misroutes(lineup: Lineup, delivered: Delivered) -> list[Misroute]:
     """The prompts that lost the most against the reference, the probe's surest first."""
     prompts, score = lineup.results.prompts, lineup.results.score
-    picks = np.arange(len(chosen)), chosen
-    got, expected = score[picks], lineup.forecast.p_success[picks]
+    chosen, got = delivered.backend, delivered.score
+    expected = lineup.forecast.p_success[np.arange(len(chosen)), chosen]
     reference = score[:, lineup.router.reference]
-    lost = np.flatnonzero(lineup.complete & (reference > got))
+    lost = np.flatnonzero(delivered.rows & (reference > got) & (chosen != lineup.router.reference))
     worst = lost[np.lexsort((-expected[lost], (got - reference)[lost]))][:_MISROUTES]
     return [
         Misroute(

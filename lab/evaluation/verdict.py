@@ -14,7 +14,7 @@ from proberoute.learn.fitting.bootstrap import Figure
 
 Advice = Literal["route", "use_one_model", "try_one_model", "not_worth_it", "over_the_limit"]
 
-_WORTHWHILE = 0.05  # the share of the bill that repays running a router
+WORTHWHILE = 0.05  # the share of the bill that repays running a router
 _MANY_UNFAMILIAR = 0.1
 
 
@@ -38,7 +38,7 @@ def judge(
     allowed = allowance(limit)
     by_saving = sorted(backends, key=lambda backend: -backend.alone.saving.value)
     # Models that save about as much as routing does, or more, and would need no router.
-    enough = max(promise.saving.value - _WORTHWHILE, _WORTHWHILE)
+    enough = max(promise.saving.value - WORTHWHILE, WORTHWHILE)
     contenders = [
         each for each in by_saving if each.alone.saving.value >= enough and each.alone.loss.value <= limit
     ]
@@ -90,10 +90,9 @@ def judge(
             f"{best_buy.name} alone {in_words(best_buy.alone)}. It is not clearly less accurate than "
             f"{reference.name}, but it would take more prompts to show that it keeps the limit.",
         )
-        saves = f"saves {percent(best_buy.alone.saving.value)}, and routing {percent(promise.saving.value)}"
-        headline = f"One cheaper model alone looks the best buy: {best_buy.name} {saves}."
+        headline = f"One cheaper model alone looks the best buy: {best_buy.name} saves more than routing."
         return Verdict("try_one_model", best_buy.name, headline, details)
-    if promise.saving.value >= _WORTHWHILE and promise.saving.low > 0:
+    if is_worthwhile(promise):
         change = f"{'loses' if promise.loss.value > 0 else 'gains'} {points(abs(promise.loss.value))} points"
         saves = f"it saves {percent(promise.saving.value)} of the bill and {change} of accuracy"
         opening = "Routing is worth it" if promise.loss.value <= limit else "Routing may be worth it"
@@ -101,15 +100,17 @@ def judge(
     if by_saving[0].alone.saving.value <= 0:
         reason = f"{reference.name} is already the cheapest model"
     else:
-        reason = (
-            f"no saving of {_WORTHWHILE:.0%} or more can be promised within {allowed} of {reference.name}"
-        )
+        reason = f"no saving of {WORTHWHILE:.0%} or more can be promised within {allowed} of {reference.name}"
     return Verdict("not_worth_it", reference.name, f"Routing is not worth it here: {reason}.", details)
+
+
+def is_worthwhile(routing: Outcome) -> bool:
+    return routing.saving.value >= WORTHWHILE and routing.saving.low > 0
 
 
 def _looks_the_best_buy(alone: Outcome, promise: Outcome, limit: float) -> bool:
     """It saves clearly more than routing does, for a loss that is near the limit and may be only chance."""
-    saves_more = alone.saving.low > promise.saving.high + _WORTHWHILE
+    saves_more = alone.saving.low > promise.saving.high + WORTHWHILE
     return saves_more and alone.loss.low <= 0 and alone.loss.value <= 2 * limit
 
 
@@ -117,7 +118,7 @@ def _comparisons(lineup: Lineup, promise: Outcome, rivals: Mapping[str, Rival]) 
     router = lineup.router
     names = {"blind_mix": "a blind mix of models", "tfidf": "a TF-IDF router"}
     shown = {label: rivals[name] for name, label in names.items() if name in rivals}
-    if promise.saving.value >= _WORTHWHILE:
+    if promise.saving.value >= WORTHWHILE:
         leads = (_lead(rival.promise_is_better_by, label) for label, rival in shown.items())
         opening = "With one call a request, for" if router.has_plans else "For"
         yield f"{opening} the same bill it is {', and '.join(leads)}."

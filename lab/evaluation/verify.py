@@ -7,7 +7,16 @@ import numpy as np
 
 from proberoute.lab.evaluation.frontier import Frontier
 from proberoute.lab.evaluation.lineup import Lineup
-from proberoute.lab.evaluation.promised import Outcome, evidence_of, in_words, points_of
+from proberoute.lab.evaluation.promised import (
+    Delivered,
+    Outcome,
+    blind_routers,
+    evidence_of,
+    in_words,
+    points_of,
+    promised_choices,
+    single_calls,
+)
 from proberoute.lab.predict import check_unseen
 from proberoute.lab.statistics.wording import percent, ranged
 from proberoute.learn.fitting import metrics
@@ -66,18 +75,20 @@ class Verify:
 
 
 @dataclass(frozen=True)
-class Planned:
-    """What plans do with each prompt of a lineup. Where `rows` is False it cannot be known."""
+class Planned(Delivered):
+    """What plans do with each prompt."""
 
-    rows: Bools
-    score: Floats
-    cost_usd: Floats
-    backend: Ints  # whose answer is delivered
     checked: Floats
     escalated: Floats
     waits_s: Floats  # (2, prompts): for whole replies, and for streams
     checks: Checks
     steps: list[StepUse]
+
+
+def as_served(lineup: Lineup) -> Delivered:
+    """With plans, where the probe serves them and the table can replay them."""
+    chosen = promised_choices(lineup, routers := blind_routers(lineup))
+    return (lineup.router.has_plans and replay_plans(lineup, routers, chosen)) or single_calls(lineup, chosen)
 
 
 def replay_plans(lineup: Lineup, routers: Sequence[tuple[Bools, Router]], chosen: Ints) -> Planned | None:

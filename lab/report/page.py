@@ -2,9 +2,11 @@
 
 import re
 from contextlib import suppress
+from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from proberoute.lab.audit.verdict import Audit
 from proberoute.lab.evaluation.evaluation import Evaluation
@@ -20,6 +22,8 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters["with_code"] = lambda text: Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+_TEMPLATES.globals["look"] = Markup((files("proberoute.savings") / "look.css").read_text(encoding="utf-8"))
 _TEMPLATES.globals |= {"plots": plots, **{name: getattr(wording, name) for name in wording.__all__}}
 # Text from a table is escaped, so it can pass for neither of these.
 _END = "<!-- audits go above this line -->"

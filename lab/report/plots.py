@@ -17,7 +17,7 @@ from proberoute.learn.fitting.bootstrap import Figure
 
 Place = Callable[[Outcome], tuple[Figure, Figure]]
 
-INK, PROMISE = "#1c2430", "#d1361f"
+INK, PROMISE = "#17212b", "#d1361f"
 # Colours that colour-blind readers can tell apart, and dashes for those who print.
 LINES = {
     "utility": ("#0b63b6", "solid"),
@@ -45,8 +45,9 @@ LOOK: dict[Any, Any] = {
 
 @matplotlib.rc_context(LOOK)
 def frontier(frontiers: Mapping[str, list[Outcome]], backends: Sequence[Backend], promise: Outcome) -> Markup:
-    axes = new_axes(5.2, 4.1, "Cost of 1,000 requests", "Accuracy")
-    _draw(axes, frontiers, backends, promise, lambda point: (point.cost_usd, point.accuracy))
+    axes = new_axes(6, 3.6, "Cost of 1,000 requests", "Accuracy")
+    lines = {name: frontiers[name] for name in ("utility", "blind_mix")}
+    _draw(axes, lines, backends, promise, lambda point: (point.cost_usd, point.accuracy))
     costs = [backend.alone.cost_usd.value for backend in backends]
     if 0 < 30 * min(costs) < max(costs):
         axes.set(xscale="log", xlabel="Cost of 1,000 requests (log scale)")
@@ -61,9 +62,7 @@ def frontier(frontiers: Mapping[str, list[Outcome]], backends: Sequence[Backend]
 def near_the_limit(
     frontiers: Mapping[str, list[Outcome]], backends: Sequence[Backend], promise: Outcome, limit: float
 ) -> Markup:
-    axes = new_axes(
-        5.2, 4.1, "Share of the reference's bill saved", "Points of accuracy against the reference"
-    )
+    axes = new_axes(6, 3.6, "Share of the reference's bill saved", "Points of accuracy against the reference")
     _draw(axes, frontiers, backends, promise, lambda point: (point.saving, negated(point.loss)))
     axes.axhline(-limit, color=PROMISE, linewidth=0.8)
     axes.annotate(
@@ -124,7 +123,8 @@ def _cross(axes: Axes, x: Figure, y: Figure, colour: str) -> None:
 
 def new_axes(width: float, height: float, xlabel: str, ylabel: str) -> Axes:
     canvas = Canvas((width, height))
-    canvas.subplots_adjust(0.68 / width, 0.48 / height, 1 - 0.2 / width, 1 - 0.12 / height)
+    # Fixed margins are much quicker than a layout engine. The left one has room for a tick such as 100.0%.
+    canvas.subplots_adjust(0.84 / width, 0.48 / height, 1 - 0.24 / width, 1 - 0.12 / height)
     return canvas.add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 

@@ -8,17 +8,25 @@ from pydantic import BaseModel
 
 from proberoute.lab.audit.verdict import Audit
 from proberoute.lab.evaluation.evaluation import Evaluation
+from proberoute.lab.statistics.wording import dollars, ranged
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a model's name must not drive the terminal
 
 
 def as_verdict(evaluation: Evaluation) -> str:
     scope = f"Measured on {evaluation.prompts.routed:,} prompts. Ranges are 95% intervals."
-    alone = _block(evaluation.verdict.headline, evaluation.verdict.details, [scope, *evaluation.notes])
-    if not (both := evaluation.comparison):
-        return alone
-    notes = [f"Compared on {both.prompts:,} prompts.", *both.notes]
-    return f"{_block(both.verdict.headline, both.verdict.details, notes)}\n\nThe new probe alone:\n{alone}"
+    summary, verdict, both = evaluation.summary, evaluation.verdict, evaluation.comparison
+    details, notes = verdict.details, [scope, *evaluation.notes]
+    if both:
+        details, notes = (
+            both.verdict.details + details,
+            [*notes, f"Compared on {both.prompts:,} prompts.", *both.notes],
+        )
+    money = (
+        f"{summary.subject} would save {ranged(summary.saving_usd, dollars)} a month, of the reference's "
+        f"{dollars(summary.reference_usd)} for {summary.monthly_requests:,} requests."
+    )
+    return _block(summary.headline, [money, *details], [f"Next: {' '.join(summary.next_steps)}", *notes])
 
 
 def audit_as_text(audit: Audit) -> str:

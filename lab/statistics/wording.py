@@ -5,7 +5,17 @@ from collections.abc import Callable
 
 from proberoute.learn.fitting.bootstrap import Figure
 
-__all__ = ["ROUTER_NAMES", "decimal", "dollars_a_thousand", "negated", "percent", "points", "ranged"]
+__all__ = [
+    "ROUTER_NAMES",
+    "allowance",
+    "decimal",
+    "dollars",
+    "dollars_a_thousand",
+    "negated",
+    "percent",
+    "points",
+    "ranged",
+]
 
 Style = Callable[[float], str]
 
@@ -30,6 +40,11 @@ def points(accuracy: float) -> str:
 
 def decimal(number: float) -> str:
     return f"{number:z.3f}"
+
+
+def dollars(usd: float) -> str:
+    size = round(abs(usd), 0 if abs(usd) >= 100 else 2)
+    return "-" * (usd < 0 < size) + f"${size:,.{2 if 0 < size < 100 else 0}f}"
 
 
 def dollars_a_thousand(cost_usd: float) -> str:

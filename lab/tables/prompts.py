@@ -49,6 +49,8 @@ class Prompts:
     messages: list[Conversation]
     references: list[str | None]
     tasks: list[str | None]
+    clients: list[str | None]
+    cached_tokens: Floats  # of the input, which in real traffic come from the prompt cache
     splits: list[str | None]  # in lower case
     human_difficulty: Floats  # NaN where missing
     columns: pl.DataFrame  # the table's own columns, a row for each prompt
@@ -143,6 +145,8 @@ def distinct_prompts(cells: Cells) -> Prompts:
         messages=messages,
         references=references.to_list(),
         tasks=cells.words("task").to_list(),
+        clients=cells.words("client").to_list(),
+        cached_tokens=cells.numbers("cached_tokens").fill_null(0).to_numpy(),
         splits=cells.words("split").to_list(),
         human_difficulty=_human_difficulty(cells),
         columns=firsts,

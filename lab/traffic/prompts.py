@@ -42,21 +42,24 @@ def export_prompts(connection: Connection, window: Window, heads: dict[str, str]
     ranks = lots(captured["id"], "prompts") * rates
     drawn = captured[np.argsort(ranks)[: int((ranks <= rates.min()).sum())]]
 
-    rows: list[tuple[str | None, ...]] = []
+    rows: list[tuple[object, ...]] = []
     unsendable = 0
     for capture in captures_of(connection, drawn["id"].to_list()):
         if len(rows) == limit:
             break
         if chat := as_chat(capture.endpoint, capture.messages, capture.params, capture.needs):
             messages, params = (orjson.dumps(part).decode() if part else None for part in chat)
-            rows.append((capture.id, capture.prompt, messages, params, capture.client[:8] or None))
+            client = capture.key_name or capture.client[:8] or None
+            rows.append((capture.id, capture.prompt, messages, params, client, capture.cached_tokens))
         else:
             unsendable += 1
     cannot = "hold what the chat API cannot ask again: a file, a provider's own tool or a begun answer"
     if not rows:
         raise TableError(f"all {unsendable:,} captured requests {cannot}")
     columns = dict.fromkeys(("id", "prompt", "messages", "params", "client"), pl.String)
-    table = pl.DataFrame(rows, columns, orient="row").join(drawn, "id", maintain_order="left")
+    table = pl.DataFrame(rows, {**columns, "cached_tokens": pl.Int64}, orient="row").join(
+        drawn, "id", maintain_order="left"
+    )
 
     notes = [f"Drew {len(table):,} of {len(captured):,} captured prompts at random."]
     if len(drawn) < min(limit, len(captured)):

@@ -9,7 +9,7 @@ import pytest
 
 from proberoute.lab.evaluation.comparison import compare_probes
 from proberoute.lab.evaluation.lineup import line_up
-from proberoute.lab.evaluation.promised import promised_choices
+from proberoute.lab.evaluation.verify import as_served
 from proberoute.lab.report.page import write_report
 from proberoute.lab.report.text import as_json, as_verdict
 from proberoute.probes.errors import TableError
@@ -36,7 +36,7 @@ def compare(truth, new, serving, prices=PRICES, reference=None, table=None, limi
     lineup = line_up(
         results, new, prices, reference, PolicyConfig(max_quality_loss=limit), with_baselines=False
     )
-    return compare_probes(results, lineup, promised_choices(lineup), serving, prices)
+    return compare_probes(results, lineup, as_served(lineup), serving, prices)
 
 
 def test_a_probe_that_finds_more_easy_prompts_is_promoted_and_the_reverse_is_kept(tmp_path):

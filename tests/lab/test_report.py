@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from proberoute.cli.app import app
 from proberoute.lab.report.page import write_report
 from proberoute.lab.report.text import as_verdict
-from proberoute.lab.statistics.wording import percent
+from proberoute.lab.statistics.wording import dollars
 from proberoute.probes.errors import ConfigError
 from proberoute.router.prices import Price
 from tests.cli.gateway_process import run
@@ -81,9 +81,19 @@ def test_the_page_shows_every_section_with_names_as_text(outputs, browser, width
     folder, found = outputs
     page = opened(browser, folder / "new/report.html", width)
     sections = [section.get_attribute("id") for section in page.locator("main > section").all()]
-    assert sections == ["verdict", "frontier", "predictions", "tasks", "misroutes", "difficulty", "probe"]
+    assert sections == [
+        "summary",
+        "bills",
+        "tasks",
+        "verdict",
+        "frontier",
+        "predictions",
+        "misroutes",
+        "difficulty",
+        "probe",
+    ]
     assert page.inner_text("h1") == found["verdict"]["headline"]
-    assert percent(found["promise"]["saving"]["low"]) in page.inner_text(".tiles")
+    assert dollars(found["summary"]["saving_usd"]["value"]) in page.inner_text("#summary .figure")
     assert "<b>results.csv" in page.inner_text(".source")
     for section, names in {"frontier": (CHEAP, STRONG), "tasks": (TASK,), "misroutes": (CHEAP, TASK)}.items():
         assert all(name in page.inner_text(f"#{section}") for name in names)

@@ -1,0 +1,60 @@
+"""What a report opens with: one verdict, and one saving in dollars."""
+
+import re
+
+import numpy as np
+import pytest
+
+from proberoute.lab.report.page import write_report
+from proberoute.lab.report.text import as_verdict
+from proberoute.router.prices import Price
+from tests.lab.evaluation_cases import half_easy
+from tests.lab.test_comparison import ROWS, believing
+
+
+def test_the_saving_is_in_dollars_at_the_given_volume_and_the_clients_add_up_to_it(tmp_path):
+    case = half_easy(tmp_path, client=np.where(ROWS % 2 == 0, "faq-bot", "lawyers"))
+    found = case.evaluate(monthly_requests=1_000_000)
+    summary = found.summary
+    assert (summary.choice, summary.reference_usd) == ("this_probe", pytest.approx(2000))
+    assert summary.saving_usd.value == pytest.approx(900)
+    saved = {
+        each.name: summary.reference_usd * each.bill_share * each.routed.saving.value
+        for each in found.clients
+    }
+    assert saved == pytest.approx({"faq-bot": 900, "lawyers": 0})
+    assert "would save $900 " in as_verdict(found)
+
+
+def test_a_better_probe_is_not_promoted_where_routing_is_not_worth_it(tmp_path):
+    slight, useless = believing(tmp_path, ROWS % 25 == 0), believing(tmp_path, ROWS % 600 == 0)
+    found = slight.evaluate(serving=useless.probe)
+    assert (found.comparison.verdict.advice, found.verdict.advice) == ("promote", "not_worth_it")
+    write_report(found, "results", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert re.findall("<h1>(.*?):", page) == ["Routing is not worth it here"]
+    assert "Promote" not in page + as_verdict(found)
+
+
+def test_where_the_serving_probe_is_to_stay_the_saving_is_its_own(tmp_path):
+    sharp = half_easy(tmp_path)
+    serving, sharp.probe = sharp.probe, believing(tmp_path, ROWS % 50 == 0).probe
+    found = sharp.evaluate(serving=serving)
+    assert (found.verdict.advice, found.summary.choice) == ("not_worth_it", "serving_probe")
+    assert found.summary.outcome.saving.value == pytest.approx(0.45)
+    assert as_verdict(found).startswith("Keep the serving probe") and "not worth" not in as_verdict(found)
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_cached_tokens_are_priced_as_cached_and_only_once(tmp_path, is_recorded):
+    inputs = 4000 + ROWS
+    strong_usd = ((inputs - 3900) * 10 + 3900 * 1 + 100 * 10) / 1e6
+    recorded = {"cost_usd": {"cheap": strong_usd / 10, "strong": strong_usd}} if is_recorded else {}
+    case = half_easy(tmp_path, input_tokens=inputs, cached_tokens=3900, **recorded)
+    prices = {
+        name: Price(input=rate, output=rate, cached_input=rate / 10)
+        for name, rate in (("cheap", 1), ("strong", 10))
+    }
+    found = case.evaluate(prices={} if is_recorded else prices, monthly_requests=1)
+    assert found.summary.reference_usd == pytest.approx(strong_usd.mean())
+    assert found.backends[0].price["input"] == pytest.approx(10)
