@@ -158,3 +158,8 @@ def test_a_probe_from_the_plain_scores_is_over_hopeful_and_one_from_the_export_i
     naive, *_, export = tables_of(world, "mostly praise", 500, tmp_path).values()
     misled, sound = (world.measure(world.train(table, tmp_path / "t.parquet")) for table in (naive, export))
     assert misled["hope"] > 0.15 and abs(sound["hope"]) < 0.05 and sound["loss"] < 0.02
+
+
+def test_a_prompt_comes_with_its_keys_name_and_its_cached_tokens(tmp_path):
+    prompts = exported(Traffic(tmp_path).add(request(prompt="yes", key_name="bot", cached_tokens=2048)))
+    assert (prompts.clients, prompts.cached_tokens.tolist()) == (["bot"], [2048])

@@ -178,3 +178,11 @@ def test_the_prices_that_were_paid_can_be_read_from_the_results(rig):
     rig.run()
     paid = {"cheap": Price(input=1, output=1), "strong": Price(input=10, output=10)}
     assert prices_of(read_results(rig.out), {}) == paid
+
+
+def test_the_cost_counts_the_tokens_that_the_traffic_had_cached(rig):
+    rig.configure(strong={"price": {"input": 10, "output": 10, "cached_input": 1}})
+    rig.write([{"prompt": "2 + 2?", "reference": 4, "cached_tokens": 80}])
+    assert rig.collect()["cost_usd"].to_list() == pytest.approx(
+        [CALL_USD["cheap"], CALL_USD["strong"] - 720e-6]
+    )
