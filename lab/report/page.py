@@ -22,7 +22,10 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["with_code"] = lambda text: Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+_IN_BACKTICKS = re.compile(r"`([^`]+)`")
+_TEMPLATES.filters["with_code"] = lambda text: Markup(
+    _IN_BACKTICKS.sub(r"<code>\1</code>", str(escape(text)))
+)
 _TEMPLATES.globals["look"] = Markup((files("proberoute.savings") / "look.css").read_text(encoding="utf-8"))
 _TEMPLATES.globals |= {"plots": plots, **{name: getattr(wording, name) for name in wording.__all__}}
 # Text from a table is escaped, so it can pass for neither of these.

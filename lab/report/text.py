@@ -26,7 +26,7 @@ def as_verdict(evaluation: Evaluation) -> str:
         f"{summary.subject} would save {ranged(summary.saving_usd, dollars)} a month, of the reference's "
         f"{dollars(summary.reference_usd)} for {summary.monthly_requests:,} requests."
     )
-    return _block(summary.headline, [money, *details], [f"Next: {' '.join(summary.next_steps)}", *notes])
+    return _block(summary.headline, [money, f"Next: {' '.join(summary.next_steps)}", *details], notes)
 
 
 def audit_as_text(audit: Audit) -> str:

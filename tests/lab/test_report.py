@@ -94,6 +94,7 @@ def test_the_page_shows_every_section_with_names_as_text(outputs, browser, width
     ]
     assert page.inner_text("h1") == found["verdict"]["headline"]
     assert dollars(found["summary"]["saving_usd"]["value"]) in page.inner_text("#summary .figure")
+    assert page.locator("#summary li code").first.inner_text() == "probe:"
     assert "<b>results.csv" in page.inner_text(".source")
     for section, names in {"frontier": (CHEAP, STRONG), "tasks": (TASK,), "misroutes": (CHEAP, TASK)}.items():
         assert all(name in page.inner_text(f"#{section}") for name in names)
