@@ -1,10 +1,11 @@
 """A whole decision over HTTP, beside the paper's full forward pass and XLM-R base, with the same threads.
 
-OMP_NUM_THREADS=1 python -m benchmarks.decision [PROBE]
+OMP_NUM_THREADS=2 python -m benchmarks.decision [PROBE] [--tokens 128]
 
-PROBE, from `train --answers`, switches on `verify` beside the other features.
+The peers need the torch extra. PROBE, from `train --answers`, switches on `verify` beside the other features.
 """
 
+import argparse
 import asyncio
 import json
 import random
@@ -17,11 +18,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import aiohttp
 import psutil
-import torch
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer
 
 from benchmarks.everything_on import everything_on
 from benchmarks.public_sets import print_row
@@ -30,7 +31,7 @@ from proberoute.probes.checkpoint import DEFAULT_ENCODER, find_checkpoint
 ROUNDS = {32: 15, 128: 15, 1000: 3, 20_000: 1}  # of the peers; each round times several decisions
 TOGETHER = 32
 FOLDER = find_checkpoint(DEFAULT_ENCODER).folder
-TOKENIZER = AutoTokenizer.from_pretrained(FOLDER)
+TOKENIZER = Tokenizer.from_file(str(FOLDER / "tokenizer.json"))
 WORDS = sorted(token[1:] for token in TOKENIZER.get_vocab() if re.fullmatch("Ġ[a-z]{3,7}", token))
 
 
@@ -75,8 +76,9 @@ async def decide_ms(url: str, batches: list[list[str]]) -> list[float]:
     return times
 
 
-def forward_ms(model: torch.nn.Module, window: int) -> Callable[[int, int], float]:
+def forward_ms(model: Any, window: int) -> Callable[[int, int], float]:
     """Peers get token ids, cut to their window: no HTTP, no tokenising and no template."""
+    import torch
 
     def run(tokens: int, prompts: int) -> float:
         ids = torch.randint(100, 40_000, (prompts, min(tokens, window)))
@@ -89,7 +91,26 @@ def forward_ms(model: torch.nn.Module, window: int) -> Callable[[int, int], floa
     return run
 
 
-def main(probe: Path | None) -> None:
+def print_cpu_time(url: str, process: psutil.Process, paper: Callable[[int, int], float]) -> None:
+    """Unlike the clock, this holds on a busy machine, if there is one thread."""
+    ours, theirs = [], []
+    for _ in range(5):
+        start = sum(process.cpu_times()[:2])
+        asyncio.run(decide_ms(url, [[new_prompt(128)] for _ in range(10)]))
+        ours.append(100 * (sum(process.cpu_times()[:2]) - start))
+        start = time.process_time()
+        paper(128, 1)
+        theirs.append(1000 * (time.process_time() - start))
+    print(
+        f"\nCPU time at 128 tokens: {median(ours):.0f} ms, or {1000 / median(ours):.0f} decisions a second a core. "
+        f"The paper's way: {median(theirs):.0f} ms, {median(theirs) / median(ours):.1f}x."
+    )
+
+
+def main(probe: Path | None, sizes: list[int]) -> None:
+    import torch
+    from transformers import AutoModel, AutoModelForCausalLM
+
     formats = {
         dtype: forward_ms(AutoModelForCausalLM.from_pretrained(FOLDER, dtype=dtype), 8192)
         for dtype in (torch.float32, torch.bfloat16)
@@ -102,11 +123,11 @@ def main(probe: Path | None) -> None:
         print(f"{torch.get_num_threads()} thread(s); the paper's way is faster in {fastest}.")
         print_row("tokens", "at once", "proberoute, ms", "the paper's way", "XLM-R base", heading=True)
         for together in (1, TOGETHER):
-            for tokens, rounds in ROUNDS.items():
+            for tokens in sizes:
                 # A long prompt alone already fills the cores, so there the peers take theirs in turn.
                 batch = together if tokens <= 128 else 1
                 runs = []
-                for _ in range(rounds if together == 1 else 1):
+                for _ in range(ROUNDS[tokens] if together == 1 else 1):
                     batches = [
                         [new_prompt(tokens) for _ in range(together)]
                         for _ in range(5 if together == 1 else 3)
@@ -120,6 +141,7 @@ def main(probe: Path | None) -> None:
                     f"{ours:,.0f}",
                     *(f"{ms:,.0f} ms, {ms / ours:.1f}x" for ms in theirs),
                 )
+        print_cpu_time(url, process, peers[0])
         for name, size in (("2 KB", 2000), ("1 MB", 1_000_000)):
             times = asyncio.run(decide_ms(url, [[new_prompt(size // 4)[:size]] for _ in range(9)]))
             print(f"A prompt of {name}: {median(times):.0f} ms.")
@@ -127,4 +149,8 @@ def main(probe: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if sys.argv[1:] else None)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("probe", type=Path, nargs="?")
+    parser.add_argument("--tokens", type=int, nargs="+", choices=ROUNDS, default=list(ROUNDS))
+    arguments = parser.parse_args()
+    main(arguments.probe, arguments.tokens)
