@@ -101,10 +101,9 @@ def print_cpu_time(url: str, process: psutil.Process, paper: Callable[[int, int]
         start = time.process_time()
         paper(128, 1)
         theirs.append(1000 * (time.process_time() - start))
-    print(
-        f"\nCPU time at 128 tokens: {median(ours):.0f} ms, or {1000 / median(ours):.0f} decisions a second a core. "
-        f"The paper's way: {median(theirs):.0f} ms, {median(theirs) / median(ours):.1f}x."
-    )
+    ours_ms, theirs_ms = median(ours), median(theirs)
+    print(f"\nCPU time at 128 tokens: {ours_ms:.0f} ms, or {1000 / ours_ms:.0f} decisions a second a core.")
+    print(f"The paper's way: {theirs_ms:.0f} ms, {theirs_ms / ours_ms:.1f}x.")
 
 
 def main(probe: Path | None, sizes: list[int]) -> None:

@@ -32,12 +32,13 @@ def transfer(
     """Train on each task, and test on every other."""
     from proberoute.lab.audit.transfer import audit_transfer
     from proberoute.lab.tables import read_results
-    from proberoute.lab.train import encoder_spec, encoder_to_train_on
+    from proberoute.lab.train import encoder_to_train_on
+    from proberoute.probes.spec import pin_encoder
     from proberoute.router.config import encoder_server
 
     _check(report)
     table = read_results(results, names_in(models))
-    reader = encoder_to_train_on(encoder_spec(encoder, depth), encoder_server(encoder_url))
+    reader = encoder_to_train_on(pin_encoder(encoder, depth), encoder_server(encoder_url))
     _show(audit_transfer(table, reader), results, json, report)
 
 
@@ -63,12 +64,12 @@ def self_judgement(
     from proberoute.lab.audit.self_judgement import audit_self_judgement
     from proberoute.lab.collect.job import backend_named
     from proberoute.lab.tables import read_results
-    from proberoute.lab.train import encoder_spec
+    from proberoute.probes.spec import pin_encoder
 
     _check(report)
     judge = backend_named(config_at(config), backend)
     table = read_results(results, [judge.head or judge.name], responses=True)
-    spec = encoder_spec(encoder, depth)
+    spec = pin_encoder(encoder, depth)
     asker = Asker(judge, results.with_suffix(".self-judgement.sqlite"), max_cost)
     judged = ask_judgements(table, asker, limit, relative)
     _show(audit_self_judgement(judge.name, judged, spec), results, json, report)

@@ -19,9 +19,10 @@ def train(
     encoder_url: EncoderUrl = None,
 ) -> None:
     """Fit a probe to a table of results, and print the config that serves it."""
-    from proberoute.lab.train import encoder_spec, encoder_to_train_on, train_on_table
+    from proberoute.lab.train import encoder_to_train_on, train_on_table
     from proberoute.lab.train_summary import print_summary
     from proberoute.probes.folder import check_writable, save_probe
+    from proberoute.probes.spec import pin_encoder
     from proberoute.router.config import encoder_server
     from proberoute.router.prices import read_prices
 
@@ -32,7 +33,7 @@ def train(
         names_in(models),
         read_prices(prices) if prices else {},
         answers,
-        lambda: encoder_to_train_on(encoder_spec(encoder, depth), server),
+        lambda: encoder_to_train_on(pin_encoder(encoder, depth), server),
     )
     save_probe(probe, out)
     print_summary(probe, out, known_prices)

@@ -16,7 +16,7 @@ from proberoute.probes.errors import TableError
 from proberoute.probes.folder import load_probe
 from proberoute.probes.probe import Probe
 from proberoute.probes.shipped import STARTER_PROBE
-from proberoute.probes.spec import DEFAULT_DEPTH, EncoderSpec, pin_encoder
+from proberoute.probes.spec import EncoderSpec
 from proberoute.router.prices import Price
 
 
@@ -40,14 +40,6 @@ def train_on_table(
     encoder, starter = load_encoder(), load_probe(STARTER_PROBE)
     with progress_bars() as progress:
         return fit_probe(examples, encoder, starter, prices, all_answers=answers, progress=progress), prices
-
-
-def encoder_spec(model: str | None, depth: int | None) -> EncoderSpec:
-    """The starter probe describes the default encoder, which saves importing transformers and torch."""
-    layers = tuple(range(1, (depth or DEFAULT_DEPTH) + 1))
-    if model or len(layers) > DEFAULT_DEPTH:
-        return pin_encoder(model, depth)
-    return load_probe(STARTER_PROBE).card.encoder.model_copy(update={"layers": layers})
 
 
 def encoder_to_train_on(spec: EncoderSpec, server: EncoderServer | None) -> Encoder:

@@ -115,7 +115,7 @@ class _BoundAttention:
 
 def _stage(weights: Weights, block: int, threads: int) -> InferenceSession:
     """Up to `block`'s attention, or up to the logits when there is no such block."""
-    graph, inputs = Graph(weights), {"x": TensorProto.FLOAT}
+    graph, inputs = Graph(weights, round_finely=True), {"x": TensorProto.FLOAT}
     if block == 0:
         return graph.session(inputs, [graph.before_attention("x", 0)], threads)
     x = graph.after_attention("x", "attended", block - 1)

@@ -29,8 +29,8 @@ _ZERO = np.array(128, np.uint8)
 class Graph:
     """Each method adds nodes and returns the name of their result, which is (tokens, channels)."""
 
-    def __init__(self, weights: Weights) -> None:
-        self._weights, self._config = weights, weights.config
+    def __init__(self, weights: Weights, round_finely: bool = False) -> None:
+        self._weights, self._config, self._round_finely = weights, weights.config, round_finely
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
 
@@ -123,7 +123,8 @@ class Graph:
     def _linear(self, x: Quantised, *names: str) -> str:
         """The outputs of the named layers, side by side."""
         values, token_scale = x
-        weights8, scale = to_int8(np.concatenate([self._weights[f"{name}.weight"] for name in names]))
+        weights = np.concatenate([self._weights[f"{name}.weight"] for name in names])
+        weights8, scale = to_int8(weights, self._round_finely)
         operands = (values, weights8.T, np.array(1, np.float32), scale, _ZERO)
         y = self._op("Mul", self._op("MatMulIntegerToFloat", *operands, domain="com.microsoft"), token_scale)
         biases = [self._weights[f"{name}.bias"] for name in names if f"{name}.bias" in self._weights.names]

@@ -16,7 +16,6 @@ TURNED_TOGETHER = 32
 # A few channels are far larger than the rest and would use up the 8 bits. Turning inputs and weights
 # by the same orthogonal matrix leaves their product unchanged, and spreads those channels out.
 HADAMARD = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / TURNED_TOGETHER**0.5).astype(np.float32)
-_WEIGHT_LIMIT = 64  # beyond this, the 16-bit sums of AVX2 saturate and results differ between CPUs
 _MAX_BLOCK_WEIGHTS = 1_800_000_000  # an ONNX graph is one protobuf message, of at most 2 GB
 
 
@@ -78,10 +77,18 @@ def rotary_speeds(config: Mapping[str, Any]) -> Floats:
     return speeds
 
 
-def to_int8(weights: Floats) -> tuple[NDArray[np.int8], Floats]:
-    """A linear layer's turned weights, and each output's scale."""
+def to_int8(weights: Floats, finely: bool = False) -> tuple[NDArray[np.int8], Floats]:
+    """A linear layer's turned weights, and each output's scale.
+
+    AVX2 adds each two neighbouring products in 16 bits, so no two neighbours may add up to more than 128.
+    Rounding `finely` uses all of that room, which halves the error. Probes were trained without it.
+    """
     turned = _turned(weights)
-    scale = np.maximum(np.maximum(turned.max(axis=1), -turned.min(axis=1)) / _WEIGHT_LIMIT, 1e-12)
+    if finely:
+        scale = np.maximum(_peaks(turned), _peaks(turned[:, ::2] + turned[:, 1::2])) / 127
+    else:
+        scale = _peaks(turned) / 64
+    scale = np.maximum(scale, 1e-12)
     turned /= scale[:, None]
     return np.rint(turned, out=turned).astype(np.int8), scale
 
@@ -97,6 +104,11 @@ def as_in_int8(name: str, weights: Floats) -> Floats:
 def _turned(weights: Floats) -> Floats:
     turned: Floats = (weights.reshape(-1, TURNED_TOGETHER) @ HADAMARD).reshape(weights.shape)
     return turned
+
+
+def _peaks(rows: Floats) -> Floats:
+    peaks: Floats = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    return peaks
 
 
 def _rope(config: Mapping[str, Any]) -> dict[str, Any]:

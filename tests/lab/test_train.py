@@ -13,7 +13,7 @@ from proberoute.lab.examples import training_examples
 from proberoute.lab.features import cached_states
 from proberoute.lab.predict import predict, predict_unseen
 from proberoute.lab.tables import read_results
-from proberoute.lab.train import encoder_spec, train_probe
+from proberoute.lab.train import train_probe
 from proberoute.lab.train_summary import print_summary
 from proberoute.learn.fitting.metrics import mean_auroc
 from proberoute.learn.fitting.regression import leave_one_out, logistic, ridge, sparse_ridge, standardise
@@ -21,7 +21,6 @@ from proberoute.learn.fitting.sweep import first_within_noise, try_layer
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.errors import EncoderError, TableError
 from proberoute.probes.folder import save_probe
-from proberoute.probes.spec import pin_encoder
 from proberoute.router.prices import Price
 from proberoute.router.router import Router
 from tests.probes.planted import EASY, HARD, SPEC, TRAINING_EASY, TRAINING_HARD, examples_of, planted
@@ -168,8 +167,3 @@ def test_a_damaged_entry_in_the_feature_cache_is_named(tmp_path, monkeypatch, en
         cache.execute("UPDATE states SET pooled = x'00' WHERE rowid = 3")
     with pytest.raises(EncoderError, match=r"feature cache .* Delete it"):
         cached_states(encoder, EASY)
-
-
-@pytest.mark.parametrize("depth", [None, 2])
-def test_the_default_encoder_is_the_one_that_pinning_it_afresh_gives(depth):
-    assert encoder_spec(None, depth) == pin_encoder(None, depth)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from proberoute.probes.checkpoint import DEFAULT_ENCODER, DEFAULT_REVISION, find_checkpoint
 from proberoute.probes.encoder import Encoder
+from proberoute.probes.engines.llama_weights import to_int8
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.spec import pin_encoder
 from tests.probes.planted import EASY, HARD, SPEC
@@ -98,6 +99,12 @@ def test_a_template_cannot_run_code(tmp_path):
     (tmp_path / "chat_template.jinja").write_text("{{ raise_exception.__globals__.keys() }}")
     with pytest.raises(EncoderError, match="unsafe"):
         pin_encoder(str(tmp_path))
+
+
+@given(st.integers(0, 1000), st.booleans())
+def test_rounded_weights_cannot_overflow_the_sums_of_avx2(seed, finely):
+    weights = np.random.default_rng(seed).standard_cauchy((64, 64)).astype(np.float32)
+    assert np.abs(to_int8(weights, finely)[0].reshape(-1, 2).sum(axis=1)).max() <= 128
 
 
 def test_a_folder_with_other_weights_is_refused(tmp_path):

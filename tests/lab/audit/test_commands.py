@@ -24,7 +24,7 @@ TASK = "<script>alert(1)</script></section>"
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("proberoute.lab.train.encoder_spec", lambda *_: SPEC)
+    monkeypatch.setattr("proberoute.probes.spec.pin_encoder", lambda *_: SPEC)
     with running_rig(tmp_path) as rig, stamina.set_testing(True, attempts=1):
         yield rig
 
