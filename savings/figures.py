@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from proberoute.router.routes import line_that_routes
+from proberoute.router.routes import line_that_routes, matches
 from proberoute.router.watching import Status
 from proberoute.savings.quality import Quality, Served, qualities, without_volumes
 from proberoute.savings.reasons import explain
@@ -36,7 +36,7 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Line:
+class BillLine:
     """Some requests' bill. In shadow mode, the one that routing would have run up."""
 
     requests: int
@@ -50,7 +50,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Pace:
+class Month:
     """Thirty days like the time that was measured."""
 
     saving_usd: float
@@ -94,12 +94,12 @@ class Mode:
     failed: int
     unpriced: int
     spent_usd: float  # really, spot checks included
-    total: Line
-    by_backend: dict[str, Line]
-    by_reason: dict[str, Line]
-    by_client: dict[str, Line]  # by the key's name, or else its fingerprint
-    by_route: dict[str, Line]
-    month: Pace
+    total: BillLine
+    by_backend: dict[str, BillLine]
+    by_reason: dict[str, BillLine]
+    by_client: dict[str, BillLine]  # by the key's name, or else its fingerprint
+    by_route: dict[str, BillLine]
+    month: Month
     timeline: list[Period]
     to_reference: dict[str, Cause]
     drafts: Drafts | None
@@ -112,7 +112,7 @@ class Unrouted:
     model: str
     requests: int
     cost_usd: float
-    config_line: str  # that would route it
+    config_line: str | None  # that would route it. None: the config has one by now
 
 
 @dataclass(frozen=True)
@@ -153,8 +153,11 @@ def report_traffic(connection: Connection, window: Window, routes: Mapping[str, 
         row["first"], row["is_shadow"] = max(row["first"], first), bool(row["shadow_backend"])
 
     def mode(is_shadow: bool) -> Mode | None:
-        own = [_grouped(rows, itemgetter("is_shadow"))[is_shadow] for rows in (sums, checks, periods)]
-        return _mode(*own, min(window.until or now, now)) if own[0] else None
+        def own(rows: list[Sums]) -> list[Sums]:
+            return [row for row in rows if row["is_shadow"] == is_shadow]
+
+        end = min(window.until or now, now)
+        return _mode(own(sums), own(checks), own(periods), end) if own(sums) else None
 
     by_backend, quality = _grouped(sums, itemgetter("backend")), qualities(connection, routes)
     if window.viewer is not None:
@@ -167,7 +170,7 @@ def report_traffic(connection: Connection, window: Window, routes: Mapping[str, 
         spot_checks=latest_status(connection) if window.viewer is None else None,
         routes=quality,
         step_s=step_s,
-        passed_through=_unrouted(sums),
+        passed_through=_unrouted(sums, routes),
         failing={
             name: Failures(int(_add(rows, "requests")), utc(max(row["last"] for row in rows)))
             for name, rows in sorted(_grouped(sums, itemgetter("failed_backend")).items())
@@ -177,7 +180,7 @@ def report_traffic(connection: Connection, window: Window, routes: Mapping[str, 
 
 
 def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float) -> Mode:
-    def lines(key: Callable[[Sums], str], their_checks: Sequence[Sums] = ()) -> dict[str, Line]:
+    def lines(key: Callable[[Sums], str], their_checks: Sequence[Sums] = ()) -> dict[str, BillLine]:
         checked = _grouped(their_checks, key)
         found = {name: _line(rows, checked[name]) for name, rows in _grouped(sums, key).items()}
         return dict(sorted(found.items(), key=lambda item: (-item[1].cost_usd, item[0])))
@@ -195,7 +198,7 @@ def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float)
         by_reason=lines(_reason),
         by_client=lines(key_label, checks),
         by_route=lines(itemgetter("route"), checks),
-        month=Pace(total.saving_usd / months, total.reference_cost_usd / months, max(end - first, 0)),
+        month=Month(total.saving_usd / months, total.reference_cost_usd / months, max(end - first, 0)),
         timeline=[_period(row) for row in sorted(periods, key=itemgetter("start"))],
         to_reference=_causes([row for row in sums if _routed_to(row) == row["reference"]]),
         drafts=Drafts(int(waited), _add(sums, "added_wait_s") / waited, _add(sums, "draft_cost_usd"))
@@ -217,22 +220,24 @@ def _causes(sums: list[Sums]) -> dict[str, Cause]:
     return dict(sorted(causes.items(), key=lambda item: (-item[1].cost_usd, -item[1].requests)))
 
 
-def _unrouted(sums: list[Sums]) -> list[Unrouted]:
-    found = [
-        Unrouted(model, int(_add(rows, "requests")), _add(rows, "cost_usd"), line_that_routes(model))
-        for model, rows in _grouped(sums, itemgetter("passed_model")).items()
-        if model
-    ]
+def _unrouted(sums: list[Sums], routes: Mapping[str, Served]) -> list[Unrouted]:
+    listed = [pattern for route in routes.values() for pattern in route.config.models]
+    found = []
+    for model, rows in _grouped(
+        [row for row in sums if row["passed_model"]], itemgetter("passed_model")
+    ).items():
+        line = None if any(matches(model, pattern) for pattern in listed) else line_that_routes(model)
+        found.append(Unrouted(model, int(_add(rows, "requests")), _add(rows, "cost_usd"), line))
     return sorted(found, key=lambda each: (-each.cost_usd, -each.requests))
 
 
-def _line(sums: list[Sums], checks: list[Sums]) -> Line:
+def _line(sums: list[Sums], checks: list[Sums]) -> BillLine:
     requests, cost_usd, reference_usd = (
         _add(sums, name) for name in ("requests", "cost_usd", "reference_cost_usd")
     )
     saving_usd = reference_usd - cost_usd - _add(checks, "checks_usd")
     counts = (int(_add(checks, name)) for name in ("judged", "worse", "better"))
-    return Line(
+    return BillLine(
         requests=int(requests),
         left_reference=int(_add([row for row in sums if _routed_to(row) != row["reference"]], "requests")),
         cost_usd=cost_usd,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from proberoute.router.config import AUTO
-from proberoute.savings.figures import Line, Mode, Report
+from proberoute.savings.figures import BillLine, Mode, Report
 from proberoute.savings.quality import Quality
 from proberoute.savings.reasons import explain
 from proberoute.store.clock import DAY_S
@@ -67,7 +67,7 @@ def _mode(mode: Mode, is_shadow: bool) -> Iterator[str]:
 
 def _attention(report: Report) -> Iterator[str]:
     if rows := [
-        (each.model, f"{each.requests:,}", _dollars(each.cost_usd), f"to route it, add: {each.config_line}")
+        (each.model, f"{each.requests:,}", _dollars(each.cost_usd), _how_to_route(each.config_line))
         for each in report.passed_through
     ]:
         yield _table(("passed through unrouted", "requests", "cost", ""), rows)
@@ -75,12 +75,16 @@ def _attention(report: Report) -> Iterator[str]:
         yield _table(("failing backend", "requests", "last"), failing)
 
 
-def _money(line: Line) -> tuple[str, ...]:
+def _how_to_route(config_line: str | None) -> str:
+    return f"to route it, add to router.yaml: {config_line}" if config_line else "it is routed now"
+
+
+def _money(line: BillLine) -> tuple[str, ...]:
     dollars = map(_dollars, (line.cost_usd, line.reference_cost_usd, line.saving_usd))
     return f"{line.requests:,}", *dollars, "" if line.saving is None else f"{line.saving:z.1%}"
 
 
-def _quality(line: Line) -> tuple[str, ...]:
+def _quality(line: BillLine) -> tuple[str, ...]:
     checks = line.spot_checks
     return (
         f"{line.left_reference / line.requests:.0%}",

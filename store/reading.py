@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from sqlalchemy import ColumnElement, Connection, and_, select, text
 
@@ -38,7 +38,7 @@ class Window:
 
     def holds(self) -> ColumnElement[bool]:
         whose = text(self.whose_sql("requests")).bindparams(**self.whose())
-        conditions = [requests.c.status.is_not(None), whose]  # with no status, a request has not ended
+        conditions: list[Any] = [requests.c.status.is_not(None), whose]  # with no status, it has not ended
         if self.since is not None:
             conditions.append(requests.c.time >= self.since)
         if self.until is not None:

@@ -161,15 +161,17 @@ def _sqlite_triggers(connection: Connection, source: Summed) -> Iterator[str]:
             for span_s in _SPANS:
                 counted = as_totals(connection, source, "(SELECT 1)", span_s, sign)
                 body += _add(connection, re.sub(r"\br\.", f"{row}.", counted)) + ";"
+        if event == "update":  # of the columns that count, so that a new `expires` costs nothing
+            event += " OF " + ", ".join(sorted(set(re.findall(r"\bnew\.(\w+)", body))))
         yield f"DROP TRIGGER IF EXISTS {name}"
         yield f"CREATE TRIGGER {name} AFTER {event} ON {source.table} BEGIN {body} END"
 
 
 def _postgres_triggers(connection: Connection, source: Summed) -> Iterator[str]:
     """They fire once for a statement, with all of its rows."""
-    for event, signs in (_SIGNS | {"truncate": {}}).items():
+    for event in (*_SIGNS, "truncate"):
         name, body, tables = f"{source.table}_{event}", "", ""
-        for row, sign in signs.items():
+        for row, sign in _SIGNS.get(event, {}).items():
             counted = " UNION ALL ".join(
                 as_totals(connection, source, f"{row}_rows", each, sign) for each in _SPANS
             )

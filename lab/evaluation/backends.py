@@ -21,7 +21,7 @@ class ReliabilityBin:
 
 
 @dataclass(frozen=True)
-class Backend:
+class ModelAlone:
     name: str
     price: dict[str, float]
     alone: Outcome
@@ -35,7 +35,7 @@ class Backend:
     reliability: list[ReliabilityBin]
 
 
-def describe_backends(lineup: Lineup, chosen: Ints, aurocs: Draws, bootstrap: Bootstrap) -> list[Backend]:
+def describe_backends(lineup: Lineup, chosen: Ints, aurocs: Draws, bootstrap: Bootstrap) -> list[ModelAlone]:
     router, evidence = lineup.router, evidence_of(lineup, lineup.complete)
     routed, (prompts, models) = bootstrap.take(lineup.complete), evidence.score.shape
     singles = outcomes((np.full(prompts, at) for at in range(models)), evidence, routed)
@@ -48,7 +48,7 @@ def describe_backends(lineup: Lineup, chosen: Ints, aurocs: Draws, bootstrap: Bo
         rows = np.isfinite(lineup.results.score[:, at])
         pairs = lineup.forecast.p_success[rows, at], lineup.results.score[rows, at], bootstrap.take(rows)
         backends.append(
-            Backend(
+            ModelAlone(
                 name=router.names[at],
                 price=router.prices[at].model_dump(include={"input", "output"}),
                 alone=alone,

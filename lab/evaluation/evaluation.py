@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from proberoute.lab.evaluation import routers
-from proberoute.lab.evaluation.backends import Backend, describe_backends
+from proberoute.lab.evaluation.backends import ModelAlone, describe_backends
 from proberoute.lab.evaluation.comparison import Comparison, compare_probes
 from proberoute.lab.evaluation.difficulty import Difficulty, compare_difficulty
 from proberoute.lab.evaluation.lineup import line_up
@@ -18,8 +18,8 @@ from proberoute.lab.evaluation.promised import (
 )
 from proberoute.lab.evaluation.routers import Predictor, Rival
 from proberoute.lab.evaluation.summary import DEFAULT_MONTHLY_REQUESTS, Summary, sum_up
-from proberoute.lab.evaluation.tasks import Task, split_by
-from proberoute.lab.evaluation.verdict import Verdict, judge
+from proberoute.lab.evaluation.tasks import Subset, split_by
+from proberoute.lab.evaluation.verdict import Recommendation, judge
 from proberoute.lab.evaluation.verify import Verify, describe_verify, replay_plans
 from proberoute.lab.tables import Results
 from proberoute.learn.fitting import metrics
@@ -51,7 +51,7 @@ class ProbeFacts:
 @dataclass(frozen=True)
 class Evaluation:
     summary: Summary  # the one answer, from the next two
-    verdict: Verdict
+    verdict: Recommendation
     comparison: Comparison | None  # with the serving probe, if one was named
     notes: list[str]
     prompts: Counts
@@ -64,9 +64,9 @@ class Evaluation:
     routers: dict[str, Rival]
     apgr_from: str | None  # APGR runs from this model to the reference
     predictors: dict[str, Predictor]
-    backends: list[Backend]
-    tasks: list[Task]
-    clients: list[Task]
+    backends: list[ModelAlone]
+    tasks: list[Subset]
+    clients: list[Subset]
     misroutes: list[Misroute]
     difficulty: Difficulty | None
     probe: ProbeFacts
@@ -101,7 +101,7 @@ def evaluate_probe(
     backends = describe_backends(lineup, delivered.backend, aurocs, bootstrap)
     weak = routers.weak_backend(lineup, routed)
     counts = len(results), complete.sum(), lineup.trained_on.sum(), len(probe.held_out.hashes)
-    verify = planned and describe_verify(lineup, planned, chosen, bootstrap)
+    verify = describe_verify(lineup, planned, chosen, bootstrap) if planned else None
     verdict = judge(lineup, promise, backends, rivals, unfamiliar, verify)
     comparison = compare_probes(table, lineup, delivered, serving, prices) if serving else None
     tasks = split_by("task", results.prompts.tasks, lineup, delivered, bootstrap)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from proberoute.lab.evaluation.backends import Backend
+from proberoute.lab.evaluation.backends import ModelAlone
 from proberoute.lab.evaluation.comparison import Comparison
 from proberoute.lab.evaluation.promised import Outcome
-from proberoute.lab.evaluation.tasks import Task
-from proberoute.lab.evaluation.verdict import WORTHWHILE, Verdict, is_worthwhile
+from proberoute.lab.evaluation.tasks import Subset
+from proberoute.lab.evaluation.verdict import WORTHWHILE, Recommendation, is_worthwhile
 from proberoute.learn.fitting.bootstrap import Figure
 from proberoute.router.router import Router
 
@@ -31,11 +31,11 @@ class Summary:
 
 
 def sum_up(
-    verdict: Verdict,
+    verdict: Recommendation,
     comparison: Comparison | None,
     promise: Outcome,
-    backends: Sequence[Backend],
-    groups: Sequence[Task],
+    backends: Sequence[ModelAlone],
+    groups: Sequence[Subset],
     router: Router,
     monthly_requests: int,
 ) -> Summary:
@@ -70,7 +70,9 @@ def sum_up(
     return Summary(choice, headline, subject, outcome, monthly_requests, reference_usd, saving_usd, steps)
 
 
-def _keeps_serving(verdict: Verdict, comparison: Comparison, single: Backend | None, limit: float) -> bool:
+def _keeps_serving(
+    verdict: Recommendation, comparison: Comparison, single: ModelAlone | None, limit: float
+) -> bool:
     if verdict.advice == "route":
         return comparison.verdict.advice != "promote"
     serving = comparison.serving.promise
@@ -79,7 +81,7 @@ def _keeps_serving(verdict: Verdict, comparison: Comparison, single: Backend | N
     return is_good and comparison.verdict.advice in ("keep", "no_clear_difference")
 
 
-def _steps_to_serve(router: Router, groups: Sequence[Task]) -> Iterator[str]:
+def _steps_to_serve(router: Router, groups: Sequence[Subset]) -> Iterator[str]:
     if router.probe.card.stands_for_any_pair:
         yield "Run `proberoute train` on this table. The starter probe only aims at the limit."
     yield "Set `probe:` in router.yaml to the probe's folder, and run `proberoute serve` with it."
@@ -91,7 +93,7 @@ def _steps_to_serve(router: Router, groups: Sequence[Task]) -> Iterator[str]:
 
 
 def _steps_to_improve(
-    verdict: Verdict, backends: Sequence[Backend], router: Router, is_serving: bool
+    verdict: Recommendation, backends: Sequence[ModelAlone], router: Router, is_serving: bool
 ) -> Iterator[str]:
     yield f"Send every request to {verdict.model}" + (", in place of either probe." if is_serving else ".")
     if verdict.advice == "over_the_limit" or router.probe.card.stands_for_any_pair:

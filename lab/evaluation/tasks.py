@@ -16,7 +16,7 @@ _MOST_TASKS = 100
 
 
 @dataclass(frozen=True)
-class Task:
+class Subset:
     """The prompts of one task, or of one client."""
 
     name: str
@@ -29,7 +29,7 @@ class Task:
 
 def split_by(
     kind: str, labels: Sequence[str | None], lineup: Lineup, delivered: Delivered, bootstrap: Bootstrap
-) -> list[Task]:
+) -> list[Subset]:
     """The largest first. `labels` has each prompt's task or client."""
     if not any(compress(labels, delivered.rows)):
         return []
@@ -45,7 +45,7 @@ def split_by(
         within = bootstrap.take(rows)
         aurocs = metrics.aurocs(lineup.forecast.p_success[rows], lineup.results.score[rows], within)
         tasks.append(
-            Task(
+            Subset(
                 name=name,
                 prompts=int(rows.sum()),
                 routed=delivered.outcome(lineup, rows, within),

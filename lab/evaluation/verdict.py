@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from proberoute.lab.evaluation.backends import Backend
+from proberoute.lab.evaluation.backends import ModelAlone
 from proberoute.lab.evaluation.lineup import Lineup
 from proberoute.lab.evaluation.promised import Outcome, in_words
 from proberoute.lab.evaluation.routers import Rival
@@ -19,7 +19,7 @@ _MANY_UNFAMILIAR = 0.1
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Recommendation:
     advice: Advice
     model: str | None  # the one to use instead of a router
     headline: str
@@ -29,11 +29,11 @@ class Verdict:
 def judge(
     lineup: Lineup,
     promise: Outcome,
-    backends: Sequence[Backend],
+    backends: Sequence[ModelAlone],
     rivals: Mapping[str, Rival],
     unfamiliar: Figure,
     verify: Verify | None,
-) -> Verdict:
+) -> Recommendation:
     reference, limit = backends[lineup.router.reference], lineup.asked.loss_limit
     allowed = allowance(limit)
     by_saving = sorted(backends, key=lambda backend: -backend.alone.saving.value)
@@ -77,13 +77,13 @@ def judge(
 
     if single:
         details.insert(0, f"{single.name} alone {in_words(single.alone)}.")
-        return Verdict(
+        return Recommendation(
             "use_one_model", single.name, f"One cheaper model would do: use {single.name}.", details
         )
     if promise.loss.low > limit:
         details.insert(1, "The promise holds for traffic like the training table. Train again on this one.")
         headline = f"Do not route with this probe: it loses more than the {allowed} allowed."
-        return Verdict("over_the_limit", reference.name, headline, details)
+        return Recommendation("over_the_limit", reference.name, headline, details)
     if best_buy:
         details.insert(
             0,
@@ -91,17 +91,17 @@ def judge(
             f"{reference.name}, but it would take more prompts to show that it keeps the limit.",
         )
         headline = f"One cheaper model alone looks the best buy: {best_buy.name} saves more than routing."
-        return Verdict("try_one_model", best_buy.name, headline, details)
+        return Recommendation("try_one_model", best_buy.name, headline, details)
     if is_worthwhile(promise):
         change = f"{'loses' if promise.loss.value > 0 else 'gains'} {points(abs(promise.loss.value))} points"
         saves = f"it saves {percent(promise.saving.value)} of the bill and {change} of accuracy"
         opening = "Routing is worth it" if promise.loss.value <= limit else "Routing may be worth it"
-        return Verdict("route", None, f"{opening}: {saves}.", details)
+        return Recommendation("route", None, f"{opening}: {saves}.", details)
     if by_saving[0].alone.saving.value <= 0:
         reason = f"{reference.name} is already the cheapest model"
     else:
         reason = f"no saving of {WORTHWHILE:.0%} or more can be promised within {allowed} of {reference.name}"
-    return Verdict("not_worth_it", reference.name, f"Routing is not worth it here: {reason}.", details)
+    return Recommendation("not_worth_it", reference.name, f"Routing is not worth it here: {reason}.", details)
 
 
 def is_worthwhile(routing: Outcome) -> bool:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from proberoute.lab.evaluation.backends import Backend, ReliabilityBin
+from proberoute.lab.evaluation.backends import ModelAlone, ReliabilityBin
 from proberoute.lab.evaluation.promised import Outcome
 from proberoute.lab.statistics.wording import negated
 from proberoute.learn.fitting.bootstrap import Figure
@@ -44,7 +44,9 @@ LOOK: dict[Any, Any] = {
 
 
 @matplotlib.rc_context(LOOK)
-def frontier(frontiers: Mapping[str, list[Outcome]], backends: Sequence[Backend], promise: Outcome) -> Markup:
+def frontier(
+    frontiers: Mapping[str, list[Outcome]], backends: Sequence[ModelAlone], promise: Outcome
+) -> Markup:
     axes = new_axes(6, 3.6, "Cost of 1,000 requests", "Accuracy")
     lines = {name: frontiers[name] for name in ("utility", "blind_mix")}
     _draw(axes, lines, backends, promise, lambda point: (point.cost_usd, point.accuracy))
@@ -60,7 +62,7 @@ def frontier(frontiers: Mapping[str, list[Outcome]], backends: Sequence[Backend]
 
 @matplotlib.rc_context(LOOK)
 def near_the_limit(
-    frontiers: Mapping[str, list[Outcome]], backends: Sequence[Backend], promise: Outcome, limit: float
+    frontiers: Mapping[str, list[Outcome]], backends: Sequence[ModelAlone], promise: Outcome, limit: float
 ) -> Markup:
     axes = new_axes(6, 3.6, "Share of the reference's bill saved", "Points of accuracy against the reference")
     _draw(axes, frontiers, backends, promise, lambda point: (point.saving, negated(point.loss)))
@@ -92,7 +94,7 @@ def reliability(bins: Sequence[ReliabilityBin]) -> Markup:
 def _draw(
     axes: Axes,
     frontiers: Mapping[str, list[Outcome]],
-    backends: Sequence[Backend],
+    backends: Sequence[ModelAlone],
     promise: Outcome,
     place: Place,
 ) -> None:

@@ -75,8 +75,10 @@ async def usage_json(gateway: Gateway, exchange: Exchange, since: str | None, un
             _shown(each, shows_prompts) for each in newest_records(connection, client, not name, _RECENT)
         ]
         reasons = {reason: each.why for reason, each in EXPLANATIONS.items()}
-        own = {"time": utc(time.time()), "key_name": name, "caps": caps, "recent": recent, "reasons": reasons}
-        return orjson.dumps(UsageReply(**vars(report), **own))
+        reply = UsageReply(
+            **vars(report), time=utc(time.time()), key_name=name, caps=caps, recent=recent, reasons=reasons
+        )
+        return orjson.dumps(reply)
 
     try:
         return await gateway.store.report(read)

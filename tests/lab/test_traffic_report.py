@@ -72,6 +72,9 @@ def test_a_time_or_a_client_narrows_it(tmp_path):
     assert "Shadow" not in traffic.run("report", "--since", "2d")
     assert "Live" not in traffic.run("report", "--until", "48h")
     assert "Live traffic: 2 requests" in traffic.run("report", "--client", "BBBBBBBB")
+    traffic.add(request(key_name="faq-bot", route="support", cost_usd=1, reference_cost_usd=4))
+    named = traffic.run("report", "--client", "faq-bot")
+    assert "Routing saved $3.00" in named and "\nsupport " in named and "\nfaq-bot " in named
     assert "no requests" in traffic.run("report", "--until", "2020-01-31")
 
 

@@ -95,6 +95,16 @@ def test_a_plain_key_sees_all_sums_but_no_other_plain_keys_records_and_only_its_
     assert [each["config_line"] for each in found["passed_through"]] == ['models: ["gpt-4o"]']
 
 
+def test_a_model_that_passed_through_is_named_until_a_route_lists_it(start):
+    rig = start(passthrough="strong")
+    rig.ask(model="claude-opus-4-6")
+    rig.rows(requests)
+    printed = CliRunner().invoke(app, ["report", "--store", str(rig.store.database.file)]).stdout
+    assert 'add to router.yaml: models: ["claude-opus-4-6"]' in printed
+    rig.reload(passthrough="strong", models=["claude-opus-*"])
+    assert [each["config_line"] for each in usage(rig)["passed_through"]] == [None]
+
+
 def test_an_open_page_leaves_its_keys_rate_to_the_application(company):
     for _ in range(3):
         usage(company, BOT)

@@ -110,7 +110,7 @@ export function causes(mode, { passed_through }) {
       h(
         "div",
         passed_through.slice(0, MOST_ROWS).map((each) =>
-          item(h("bdi", each.model), each, h("small", "To route it, add to router.yaml: ", h("code", each.config_line))),
+          item(h("bdi", each.model), each, h("small", each.config_line ? ["To route it, add to router.yaml: ", h("code", each.config_line)] : "It is routed now.")),
         ),
       ),
     ],
