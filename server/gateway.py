@@ -76,7 +76,9 @@ class Gateway:
             self.routes[name] = Route(name, own, router, backends, conversations, self.encoder, predict)
         self._names, self._unrouted = ModelNames(setup.configs), set[str]()
         self.monitors = {
-            name: QualityMonitor(route, self.store, self.budget, self.metrics.spot_checks, self._serve)
+            name: QualityMonitor(
+                route, self.store, self.budget, self.metrics.spot_checks.of(name), self._serve
+            )
             for name, route in list(self.routes.items())
             if route.config.labelling
         }
@@ -113,7 +115,7 @@ class Gateway:
         route, request = await self.read_request(CHAT, exchange)
         async with exchange.while_client_waits():
             plan = await route.plan(request, None if route.config.shadow else self._override(route))
-        self.metrics.decide_time.observe(time.monotonic() - exchange.arrived)
+        self.metrics.decide_time.labels(route.name).observe(time.monotonic() - exchange.arrived)
         exchange.notes.update(backend=plan.backend, reason=plan.reason)
         text, instructions = (ends_of(each, 2 * KEPT_CHARS) for each in (request.text, request.instructions))
         return route.name, plan, route.router.probe.scored_text(text, instructions)

@@ -5,21 +5,23 @@ import math
 import mmap
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram, Metric, disable_created_metrics, generate_latest
+from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from proberoute.backends.attempt import Receipt
 from proberoute.engine.logs import log_encoder_error
+from proberoute.engine.route import Route
 from proberoute.server.accounting import Entry
 from proberoute.server.spot_check_metrics import SpotCheckMetrics
-from proberoute.server.store_metrics import StoreMetrics
+from proberoute.server.store_metrics import BINS, StoreMetrics
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 ABSENT = math.nan  # workers cannot delete a series from their files, so this value hides it
@@ -40,6 +42,9 @@ _USUAL_REFUSALS = (
     *("response_not_found", "spend_cap_reached", "store_unavailable"),
 )
 
+_BY_BACKEND = "route", "backend"
+_MOST_ZEROS = 4000  # series; each costs time at start-up and in every scrape
+
 _DECISION_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _ANSWER_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900)
 _TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
@@ -52,19 +57,19 @@ class Metrics(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.refresh_gauges = refresh_gauges
         self.declared: list[tuple[Counter | Gauge | Histogram, tuple[str, ...]]] = []
-        self._cpu_s = 0.0
+        self._cpu_s, self._probe_labels = 0.0, dict[str, tuple[str, str, str]]()
         counter, gauge, histogram = self._counter, self._gauge, self._histogram
 
         self.requests = counter(
             "requests",
             "Requests sent on. 499: the client left. A failed stream has its fault's status.",
-            *("backend", "reason", "status"),
+            *("route", "backend", "reason", "status"),
         )
         self.refusals = counter("refusals", "Requests that the gateway itself refused or failed.", "code")
         self.attempts = counter(
-            "attempts", "Calls to backends, failed and abandoned ones too.", "backend", "result"
+            "attempts", "Calls to backends, failed and abandoned ones too.", *_BY_BACKEND, "result"
         )
-        self.fallbacks = counter("fallbacks", "Times a request moved on from this backend.", "backend")
+        self.fallbacks = counter("fallbacks", "Times a request moved on from this backend.", *_BY_BACKEND)
         self.in_flight = gauge("requests_in_flight", "Requests being served.", "livesum")
         self.backend_up = gauge(
             "backend_up",
@@ -73,54 +78,71 @@ class Metrics(Collector):
             "backend",
         )
 
-        self.tokens = counter("tokens", "Tokens billed. The kinds do not overlap.", "backend", "kind")
-        self.cost = counter("cost_usd", "Dollars spent, by reported or estimated usage.", "backend", "basis")
+        self.tokens = counter("tokens", "Tokens billed. The kinds do not overlap.", *_BY_BACKEND, "kind")
+        self.cost = counter(
+            "cost_usd", "Dollars spent, by reported or estimated usage.", *_BY_BACKEND, "basis"
+        )
         self.reference_cost = counter(
             "reference_cost_usd",
             "Estimate of what the reference would have charged for the requests that this backend answered.",
-            "backend",
+            *_BY_BACKEND,
         )
         self.saving = gauge(
-            "net_saving_usd", "Reference cost less dollars spent, since start-up. May be negative.", "sum"
+            "net_saving_usd",
+            "Reference cost less dollars spent, since start-up. May be negative.",
+            "sum",
+            "route",
         )
-        self.unpriced = counter("unpriced_attempts", "Calls whose price or usage is unknown.", "backend")
+        self.unpriced = counter("unpriced_attempts", "Calls whose price or usage is unknown.", *_BY_BACKEND)
 
-        self.scored = counter("scored_answers", "Requests that were answered and had a prediction.")
+        self.scored = counter("scored_answers", "Requests that were answered and had a prediction.", "route")
         self.expected_right = counter(
             "predicted_right_answers",
             "Sum of p_success over scored answers, of the backend that answered and of the reference.",
-            "of",
+            *("route", "of"),
         )
         self.p_success = histogram(
             "p_success",
             "Every backend's predicted chance of success, over scored answers.",
             _TENTHS,
-            "backend",
+            *_BY_BACKEND,
         )
         self.loss_limit = gauge(
-            "max_quality_loss_ratio", "The policy's max_quality_loss. Absent under other policies.", "livemax"
+            "max_quality_loss_ratio",
+            "The policy's max_quality_loss. Absent under other policies.",
+            "livemax",
+            "route",
         )
-        self.unfamiliar = counter("unfamiliar_prompts", "Requests unlike those that the probe learned from.")
+        self.unfamiliar = counter(
+            "unfamiliar_prompts", "Requests unlike those that the probe learned from.", "route"
+        )
 
         self.checks = counter(
-            "checks", "Drafts of this backend that were to be checked.", "backend", "result"
+            "checks", "Drafts of this backend that were to be checked.", *_BY_BACKEND, "result"
         )
         self.draft_cost = counter(
-            "draft_cost_usd", "Dollars spent on drafts and capped answers that were thrown away.", "backend"
+            "draft_cost_usd",
+            "Dollars spent on drafts and capped answers that were thrown away.",
+            *_BY_BACKEND,
         )
-        self.check_time = histogram("check_seconds", "Time to check a draft.", _DECISION_S)
+        self.check_time = histogram("check_seconds", "Time to check a draft.", _DECISION_S, "route")
         self.added_wait = histogram(
-            "added_wait_seconds", "Time that drafts, checks and caps added, where a plan had any.", _ANSWER_S
+            "added_wait_seconds",
+            "Time that drafts, checks and caps added, where a plan had any.",
+            _ANSWER_S,
+            "route",
         )
         self.store = StoreMetrics(counter, gauge)
         self.spot_checks = SpotCheckMetrics(counter, gauge, self.cost, self.saving)
 
-        self.decide_time = histogram("decision_seconds", "Time from arrival to the decision.", _DECISION_S)
+        self.decide_time = histogram(
+            "decision_seconds", "Time from arrival to the decision.", _DECISION_S, "route"
+        )
         self.first_token_time = histogram(
-            "first_token_seconds", "Time from arrival to a stream's first output.", _ANSWER_S, "backend"
+            "first_token_seconds", "Time from arrival to a stream's first output.", _ANSWER_S, *_BY_BACKEND
         )
         self.total_time = histogram(
-            "request_seconds", "Time from arrival to the last byte.", _ANSWER_S, "backend"
+            "request_seconds", "Time from arrival to the last byte.", _ANSWER_S, *_BY_BACKEND
         )
 
         self.encoder_queue = gauge("encoder_queue", "Texts waiting for the encoder, or in it.", "livesum")
@@ -130,7 +152,12 @@ class Metrics(Collector):
         self.encoder_cache_hits = counter("encoder_cache_hits", "Predictions served from the cache.")
 
         self.probe = gauge(
-            "probe_info", "The probe in use. Its kind is starter or trained.", "livemax", "version", "kind"
+            "probe_info",
+            "The probe in use. Its kind is starter or trained.",
+            "livemax",
+            "route",
+            "version",
+            "kind",
         )
         self.reload_ok = gauge("last_reload_successful", "0 if the last SIGHUP was refused.", "livemin")
         self.workers = gauge("workers", "Processes that serve requests.", "livesum")
@@ -139,84 +166,128 @@ class Metrics(Collector):
             "resident_memory_bytes", "Resident memory of the workers. Linux only.", "livesum"
         )
 
-    def start_at_zero(self, backends: Iterable[str]) -> None:
+    def start_at_zero(self, routes: Mapping[str, Route]) -> None:
         """Prometheus misses the increase with which a series first appears."""
-        for of in ("chosen", "reference"):
-            self.expected_right.labels(of)
         for code in _USUAL_REFUSALS:
             self.refusals.labels(code)
-        for backend in backends:
-            self.store.start_at_zero(backend)
-            for counter in (self.reference_cost, self.fallbacks, self.unpriced, self.draft_cost):
-                counter.labels(backend)
-            for histogram in (self.p_success, self.first_token_time, self.total_time):
-                histogram.labels(backend)
-            for counter, values in (
-                (self.cost, ("reported", "estimated", "spot_check")),
-                (self.tokens, TOKEN_KINDS),
-                (self.attempts, RESULTS),
-                (self.checks, ("accepted", "rejected", "unchecked")),
-            ):
-                for value in values:
-                    counter.labels(backend, value)
-            for reason in REASONS:
-                self.requests.labels(backend, reason, "200")
-            for reason, status in product(("routed", "pinned", "fallback"), _USUAL_FAILURES):
-                self.requests.labels(backend, reason, status)
+        for route in routes:
+            for metric in (self.saving, self.scored, self.unfamiliar, self.decide_time):
+                metric.labels(route)
+            for of in ("chosen", "reference"):
+                self.expected_right.labels(route, of)
+        for likely, labels in islice(self._likely_series(list(routes.values())), _MOST_ZEROS):
+            likely.labels(*labels)
+
+    def _likely_series(self, routes: list[Route]) -> Iterator[tuple[MetricWrapperBase, tuple[object, ...]]]:
+        """Money and traffic come first: with hundreds of backends, the rest appear when they are needed."""
+        pairs = [(route.name, backend) for route in routes for backend in route.backends]
+        checked, shadowed, planned = (
+            [(route.name, backend) for route in routes if is_on(route) for backend in route.backends]
+            for is_on in (
+                lambda route: route.config.labelling,
+                lambda route: route.config.shadow,
+                lambda route: route.config.verify is not False,
+            )
+        )
+        planning, store = sorted({(route,) for route, _ in planned}), self.store
+        series: list[tuple[Any, ...]] = [  # a metric, whose it is, and the values of its other labels
+            (self.cost, pairs, ["reported"]),
+            (self.reference_cost, pairs),
+            (self.requests, pairs, ["routed"], [200]),
+            (self.cost, pairs, ["estimated"]),
+            (self.cost, checked, ["spot_check"]),
+            (store.shadow_cost, shadowed),
+            (store.shadow_reference_cost, sorted({(route,) for route, _ in shadowed})),
+            (store.shadow_requests, shadowed, ["routed", "unfamiliar", "tool_loop"]),
+            (self.draft_cost, planned),
+            (self.checks, planned, ["accepted", "rejected", "unchecked"]),
+            (self.check_time, planning),
+            (self.added_wait, planning),
+            (self.fallbacks, pairs),
+            (self.unpriced, pairs),
+            (self.tokens, pairs, TOKEN_KINDS),
+            (self.attempts, pairs, RESULTS),
+            (self.requests, pairs, REASONS, [200]),
+            (self.requests, pairs, ["routed", "pinned", "fallback"], _USUAL_FAILURES),
+            *((counter, pairs, BINS) for counter in store.of_feedback),
+            *((histogram, pairs) for histogram in (self.total_time, self.first_token_time, self.p_success)),
+        ]
+        for metric, owners, *values in series:
+            yield from ((metric, (*owner, *rest)) for *rest, owner in product(*values, owners))
+
+    def hide_settings(self) -> None:
+        """Before a reload shows its own: it may lack a route, a backend or a cap that this config has."""
+        shown = self.probe, self.loss_limit, self.backend_up, self.store.cap, self.store.cap_spent
+        for gauge in (*shown, *self.spot_checks.gauges):
+            for sample in next(iter(gauge.collect())).samples:
+                gauge.labels(**sample.labels).set(ABSENT)
+
+    def show_route(self, route: Route) -> None:
+        probe = route.router.probe
+        labels = route.name, probe.version, "starter" if probe.card.stands_for_any_pair else "trained"
+        if (before := self._probe_labels.get(route.name, labels)) != labels:
+            self.probe.labels(*before).set(ABSENT)
+        self._probe_labels[route.name] = labels
+        self.probe.labels(*labels).set(1)
+        if route.config.loss_limit is not None:
+            self.loss_limit.labels(route.name).set(route.config.loss_limit)
 
     def record(self, entry: Entry) -> None:
         trace, answering, proposed = entry.trace, entry.trace.backend, entry.trace.plan.proposed
-        self.requests.labels(answering, trace.reason, trace.status).inc()
-        self.reference_cost.labels(answering).inc(trace.reference_cost_usd)
-        self.saving.inc(trace.saving_usd)
-        self.decide_time.observe(entry.decide_s)
-        self.total_time.labels(answering).observe(entry.total_s)
+        route = entry.route.name
+        self.requests.labels(route, answering, trace.reason, trace.status).inc()
+        self.reference_cost.labels(route, answering).inc(trace.reference_cost_usd)
+        self.saving.labels(route).inc(trace.saving_usd)
+        self.decide_time.labels(route).observe(entry.decide_s)
+        self.total_time.labels(route, answering).observe(entry.total_s)
         if entry.first_token_s is not None:
-            self.first_token_time.labels(answering).observe(entry.first_token_s)
+            self.first_token_time.labels(route, answering).observe(entry.first_token_s)
         if (proposed or trace.plan).reason == "unfamiliar":
-            self.unfamiliar.inc()
+            self.unfamiliar.labels(route).inc()
         if proposed and entry.shadow_cost_usd is not None:
-            self.store.shadow_requests.labels(proposed.backend, proposed.reason).inc()
-            self.store.shadow_cost.labels(proposed.backend).inc(entry.shadow_cost_usd)
-            self.store.shadow_reference_cost.inc(trace.reference_cost_usd)
+            self.store.shadow_requests.labels(route, proposed.backend, proposed.reason).inc()
+            self.store.shadow_cost.labels(route, proposed.backend).inc(entry.shadow_cost_usd)
+            self.store.shadow_reference_cost.labels(route).inc(trace.reference_cost_usd)
         if trace.check:
-            self.checks.labels(trace.plan.backend, trace.check.result).inc()
+            self.checks.labels(route, trace.plan.backend, trace.check.result).inc()
             if trace.check.seconds is not None:
-                self.check_time.observe(trace.check.seconds)
+                self.check_time.labels(route).observe(trace.check.seconds)
         if trace.added_wait_s is not None:
-            self.added_wait.observe(trace.added_wait_s)
+            self.added_wait.labels(route).observe(trace.added_wait_s)
         if trace.chances and trace.status == 200:
             chances = trace.chances
-            self.scored.inc()
-            self.expected_right.labels("chosen").inc(chances[answering])
-            self.expected_right.labels("reference").inc(chances[entry.route.reference.name])
+            self.scored.labels(route).inc()
+            self.expected_right.labels(route, "chosen").inc(chances[answering])
+            self.expected_right.labels(route, "reference").inc(chances[entry.route.reference.name])
             for backend, chance in chances.items():
-                self.p_success.labels(backend).observe(chance)
+                self.p_success.labels(route, backend).observe(chance)
         for backend in trace.failed_over:
-            self.fallbacks.labels(backend).inc()
+            self.fallbacks.labels(route, backend).inc()
         for receipt in trace.discarded:
-            self.draft_cost.labels(receipt.backend).inc(receipt.cost_usd or 0)
+            self.draft_cost.labels(route, receipt.backend).inc(receipt.cost_usd or 0)
         for receipt in trace.receipts:
-            self._record_receipt(receipt)
+            self._record_receipt(route, receipt)
 
-    def _record_receipt(self, receipt: Receipt) -> None:
+    def _record_receipt(self, route: str, receipt: Receipt) -> None:
         backend, usage = receipt.backend, receipt.usage
-        self.attempts.labels(backend, receipt.result).inc()
+        self.attempts.labels(route, backend, receipt.result).inc()
         if receipt.cost_usd is None:
-            self.unpriced.labels(backend).inc()
+            self.unpriced.labels(route, backend).inc()
         else:
-            self.cost.labels(backend, "estimated" if usage.estimated else "reported").inc(receipt.cost_usd)
+            self.cost.labels(route, backend, "estimated" if usage.estimated else "reported").inc(
+                receipt.cost_usd
+            )
         inputs = usage.fresh_tokens, usage.cached_tokens, usage.cache_write_tokens
         outputs = usage.output_tokens - usage.reasoning_tokens, usage.reasoning_tokens
         for kind, count in zip(TOKEN_KINDS, inputs + outputs, strict=True):
             if count > 0:
-                self.tokens.labels(backend, kind).inc(count)
+                self.tokens.labels(route, backend, kind).inc(count)
 
-    def correct(self, backend: str, change_usd: float) -> None:
+    def correct(self, route: str, backend: str, change_usd: float) -> None:
         """Real usage has replaced a guess. A counter cannot fall, so only a guess that was too low shows."""
         if change_usd > 0:
-            self.cost.labels(backend, "reported").inc(change_usd)
-            self.reference_cost.labels(backend).inc(change_usd)
+            self.cost.labels(route, backend, "reported").inc(change_usd)
+            self.reference_cost.labels(route, backend).inc(change_usd)
 
     def cache_hit(self) -> None:
         self.encoder_cache_hits.inc()
@@ -236,7 +307,7 @@ class Metrics(Collector):
 
     async def exposition(self) -> bytes:
         self.refresh_gauges()
-        return await asyncio.to_thread(generate_latest, self)  # it takes over a millisecond a backend
+        return await asyncio.to_thread(generate_latest, self)  # about a millisecond for 100 series
 
     def collect(self) -> Iterator[Metric]:
         """Every family, with samples or not. Any worker gives the sum of all of them."""
@@ -244,7 +315,7 @@ class Metrics(Collector):
         if os.environ.get(SHARED_FOLDER_VARIABLE):
             summed = {each.name: each for each in MultiProcessCollector(None).collect()}  # type: ignore[no-untyped-call]
         for metric, _ in self.declared:
-            for own in metric.collect():
+            for own in metric.describe() if summed else metric.collect():
                 family = summed.get(own.name, own)
                 family.samples = [sample for sample in family.samples if not math.isnan(sample.value)]
                 yield family

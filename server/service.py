@@ -11,11 +11,10 @@ from proberoute.engine.conversations import Conversations
 from proberoute.engine.logs import log
 from proberoute.probes.errors import ConfigError, EncoderUnavailableError
 from proberoute.probes.queue import Predict
-from proberoute.router.config import AUTO, RouterConfig
-from proberoute.router.router import Router
+from proberoute.router.config import RouterConfig
 from proberoute.server.app import create_app
 from proberoute.server.gateway import Gateway, Lasting
-from proberoute.server.metrics import ABSENT, Metrics
+from proberoute.server.metrics import Metrics
 from proberoute.server.rates import Rates
 from proberoute.server.setup import Setup
 from proberoute.store.store import Store
@@ -31,7 +30,6 @@ class Service:
         self._open: list[Gateway] = []
         self.metrics = Metrics(self._refresh_gauges)
         self.metrics.reload_ok.set(1)
-        self.metrics.loss_limit.set(ABSENT)
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         scope["gateway"] = self.gateway
@@ -56,19 +54,11 @@ class Service:
         metrics.reload_ok.set(gateway is not None)
         if gateway is None:
             return
-        if self._open:
-            metrics.probe.labels(*_probe_labels(self.gateway.routes[AUTO].router)).set(ABSENT)
-            for name in self.gateway.deployments:
-                metrics.backend_up.labels(name).set(ABSENT)
-            for limit in self.gateway.budget.limits:
-                metrics.store.cap.labels(limit.scope, limit.period).set(ABSENT)
-                metrics.store.cap_spent.labels(limit.scope, limit.period).set(ABSENT)
+        metrics.hide_settings()
         self.gateway = gateway
         self.store.writer.config = gateway.config
         self._open.append(gateway)
-        metrics.loss_limit.set(ABSENT if gateway.config.loss_limit is None else gateway.config.loss_limit)
-        metrics.probe.labels(*_probe_labels(gateway.routes[AUTO].router)).set(1)
-        metrics.start_at_zero(gateway.deployments)
+        metrics.start_at_zero(gateway.routes)
         self._refresh_gauges()
 
     async def keep_house(self) -> None:
@@ -116,9 +106,8 @@ class Service:
         for limit in budget.limits:
             shown.cap.labels(limit.scope, limit.period).set(limit.usd)
             shown.cap_spent.labels(limit.scope, limit.period).set(budget.spent_usd(limit))
-        self.metrics.spot_checks.show(self.gateway.monitors.get(AUTO))
+        for name, route in self.gateway.routes.items():
+            self.metrics.show_route(route)
+            if monitor := self.gateway.monitors.get(name):
+                self.metrics.spot_checks.show(name, monitor)
         self.metrics.record_process()
-
-
-def _probe_labels(router: Router) -> tuple[str, str]:
-    return router.probe.version, "starter" if router.probe.card.stands_for_any_pair else "trained"

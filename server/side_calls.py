@@ -99,7 +99,7 @@ async def relay_side_call(
             gateway.accounts.record(Entry.of(exchange, side.name, target.route, trace, decided))
     if stored_id and relay.usage:  # a background response shows its usage only now
         change_usd = await budget.correct(exchange.client, stored_id, relay.usage, backend.price_in)
-        gateway.metrics.correct(backend.name, change_usd)
+        gateway.metrics.correct(target.route.name, backend.name, change_usd)
     await relay.finish()
 
 

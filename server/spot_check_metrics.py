@@ -41,31 +41,40 @@ class SpotCheckMetrics:
     def __init__(
         self, counter: Callable[..., Counter], gauge: Callable[..., Gauge], cost: Counter, saving: Gauge
     ) -> None:
-        self._cost, self._saving = cost, saving
-        self._checks = counter(
-            "spot_checks", "Requests drawn for a spot check, by what came of it.", "result"
+        self.cost, self.saving = cost, saving
+        self.checks = counter(
+            "spot_checks", "Requests drawn for a spot check, by what came of it.", "route", "result"
         )
         text = "Accuracy lost over all routed requests, by spot checks, with a 95% interval."
-        self._loss = gauge("measured_loss_ratio", text, "livemax", "bound")
-        self._gauges = {name: gauge(name, text, "livemax") for name, text in _GAUGES.items()}
+        self._loss = gauge("measured_loss_ratio", text, "livemax", "route", "bound")
+        self._gauges = {name: gauge(name, text, "livemax", "route") for name, text in _GAUGES.items()}
+        self.gauges = [self._loss, *self._gauges.values()]
+
+    def of(self, route: str) -> "RouteChecks":
+        return RouteChecks(self, route)
+
+    def show(self, route: str, monitor: QualityMonitor) -> None:
+        """NaN hides a series."""
+        for name, value in _values(monitor).items():
+            self._gauges[name].labels(route).set(math.nan if value is None else value)
+        for bound in ("estimate", "low", "high"):
+            self._loss.labels(route, bound).set(getattr(monitor.ledger.status.loss, bound, math.nan))
+
+
+class RouteChecks:
+    """Counts what one route's monitor does."""
+
+    def __init__(self, metrics: SpotCheckMetrics, route: str) -> None:
+        self._metrics, self._route = metrics, route
         for result in RESULTS:
-            self._checks.labels(result)
-        self.show(None)
+            metrics.checks.labels(route, result)
 
     def checked(self, result: str) -> None:
-        self._checks.labels(result).inc()
+        self._metrics.checks.labels(self._route, result).inc()
 
     def paid(self, backend: str, cost_usd: float) -> None:
-        self._cost.labels(backend, "spot_check").inc(cost_usd)
-        self._saving.dec(cost_usd)
-
-    def show(self, monitor: QualityMonitor | None) -> None:
-        """None: spot checks are off. NaN hides a series."""
-        values = _values(monitor) if monitor else {}
-        for name, gauge in self._gauges.items():
-            gauge.set(math.nan if (value := values.get(name)) is None else value)
-        for bound in ("estimate", "low", "high"):
-            self._loss.labels(bound).set(getattr(monitor and monitor.ledger.status.loss, bound, math.nan))
+        self._metrics.cost.labels(self._route, backend, "spot_check").inc(cost_usd)
+        self._metrics.saving.labels(self._route).dec(cost_usd)
 
 
 def _values(monitor: QualityMonitor) -> dict[str, float | None]:

@@ -8,7 +8,7 @@ from prometheus_client import Counter, Gauge
 from proberoute.engine.logs import log
 from proberoute.store.records import Record
 
-_BINS = (*(f"{tenth / 10:.1f}" for tenth in range(1, 11)), "none")
+BINS = (*(f"{tenth / 10:.1f}" for tenth in range(1, 11)), "none")
 
 
 class StoreMetrics:
@@ -16,43 +16,44 @@ class StoreMetrics:
         self.up = gauge("store_up", "0 while any worker cannot write to the store.", "livemin")
         self.backlog = gauge("store_backlog_rows", "Rows waiting to be written.", "livesum")
         self._dropped = counter("store_dropped_rows", "Rows that were never written.", "table")
-        by_bin = "backend", "bin"
+        by_bin = "route", "backend", "bin"
         self._feedback = counter(
             "feedback", "Answers scored. The bin is the top of p_success's tenth, or none.", *by_bin
         )
         self._scores = counter("feedback_score", "Sum of the scores of those answers.", *by_bin)
         self._predicted = counter("feedback_p_success", "Sum of their p_success.", *by_bin)
+        self.of_feedback = self._feedback, self._scores, self._predicted
         self.shadow_requests = counter(
             "shadow_requests",
             "Requests in shadow mode, by what routing would have done.",
-            "backend",
-            "reason",
+            *("route", "backend", "reason"),
         )
         self.shadow_cost = counter(
-            "shadow_cost_usd", "Estimate of what they would have cost, had they been routed.", "backend"
+            "shadow_cost_usd",
+            "Estimate of what they would have cost, had they been routed.",
+            "route",
+            "backend",
         )
         self.shadow_reference_cost = counter(
-            "shadow_reference_cost_usd", "The reference cost of those same requests."
+            "shadow_reference_cost_usd", "The reference cost of those same requests.", "route"
         )
         by_cap = "livemax", "scope", "period"
-        self.cap = gauge("cap_usd", "A spend cap. Its scope is total or a key's fingerprint.", *by_cap)
+        self.cap = gauge(
+            "cap_usd", "A spend cap. Its scope is total, a key's name or its fingerprint.", *by_cap
+        )
         self.cap_spent = gauge("cap_spent_usd", "What all replicas have spent under that cap.", *by_cap)
         for table in ("requests", "captures", "pins"):
             self._dropped.labels(table)
-
-    def start_at_zero(self, backend: str) -> None:
-        self.shadow_cost.labels(backend)
-        for reason in ("routed", "unfamiliar", "tool_loop"):
-            self.shadow_requests.labels(backend, reason)
-        for counter in (self._feedback, self._scores, self._predicted):
-            for name in _BINS:
-                counter.labels(backend, name)
 
     def scored(self, record: Record) -> None:
         if record["status"] != 200:  # an outage is no wrong answer, and an early score is counted later
             return
         chance = record["p_success"]
-        labels = record["backend"], _BINS[-1 if chance is None else max(math.ceil(chance * 10) - 1, 0)]
+        labels = (
+            record["route"],
+            record["backend"],
+            BINS[-1 if chance is None else max(math.ceil(chance * 10) - 1, 0)],
+        )
         self._feedback.labels(*labels).inc()
         self._scores.labels(*labels).inc(record["score"])
         self._predicted.labels(*labels).inc(chance or 0)

@@ -10,7 +10,7 @@ _CHOSEN = "People choose what to score, and each backend gets different prompts.
 
 def accuracy() -> Dashboard:
     def highest(name: str, *matchers: str) -> str:
-        return f"max({series(name, *matchers)})"  # every replica reads the same findings
+        return f"max by (route) ({series(name, *matchers)})"  # every replica reads the same findings
 
     def mean(name: str, *matchers: str, by: str = "backend", over: str = "$__range") -> str:
         """Over the answers that were scored."""
@@ -28,9 +28,9 @@ def accuracy() -> Dashboard:
 
     predicted = 'bin!="none"'
     loss = {
-        bound.capitalize(): "100 * " + highest("measured_loss_ratio", f'bound="{bound}"')
+        "{{route}} " + bound: "100 * " + highest("measured_loss_ratio", f'bound="{bound}"')
         for bound in ("estimate", "low", "high")
-    } | {"Limit": f"100 * {highest('max_quality_loss_ratio')}"}
+    } | {"{{route}} limit": f"100 * {highest('max_quality_loss_ratio')}"}
     of_loss = "By spot checks, since the probe or the config changed. The 95% interval holds under watching."
     by_bin = (
         mean(name, predicted, by="backend, bin")
@@ -45,14 +45,14 @@ def accuracy() -> Dashboard:
             "Promise broken",
             "1: spot checks show a loss over the limit.",
             "none",
-            {"": highest("promise_broken")},
+            {"{{route}}": highest("promise_broken")},
             _ZERO_IS_GOOD,
         ),
         figure(
             "Retreating",
             "1: the reference answers until they clear it.",
             "none",
-            {"": highest("retreating")},
+            {"{{route}}": highest("retreating")},
             _ZERO_IS_GOOD,
         ),
         figure("Points lost, measured", of_loss, "none", loss).decimals(1).span(12),
@@ -61,22 +61,22 @@ def accuracy() -> Dashboard:
             "Unfamiliar prompts, lately",
             "Of about the last 500 routed requests. A rise means that the traffic has changed.",
             SHARE,
-            {"Share": highest("recent_unfamiliar_ratio")},
+            {"{{route}}": highest("recent_unfamiliar_ratio")},
         ),
         graph(
             "The judge",
             "Reliability: the share of a true difference that the judge sees. The loss allows for it.",
             SHARE,
             {
-                "Reliability, by its two orders": highest("judge_reliability_ratio"),
-                "Reliability, by feedback": highest("judge_feedback_reliability_ratio"),
-                "Lean to the first answer": highest("judge_position_bias_ratio"),
+                "{{route}} reliability, by its two orders": highest("judge_reliability_ratio"),
+                "{{route}} reliability, by feedback": highest("judge_feedback_reliability_ratio"),
+                "{{route}} lean to the first answer": highest("judge_position_bias_ratio"),
             },
         ),
         Row("Spot checks"),
         graph(
             "Spot checks by result",
-            "Only judged ones count as evidence.",
+            "Only judged and agreed ones count as evidence.",
             "reqps",
             {"{{result}}": f"{rate('spot_checks_total', by='result')} > 0"},
             stacked=True,
@@ -85,13 +85,30 @@ def accuracy() -> Dashboard:
             "Chance of a spot check",
             "For a cheaply routed request. It falls so that the cap lasts the day.",
             SHARE,
-            {"Chance": highest("spot_check_probability")},
+            {"{{route}}": highest("spot_check_probability")},
         ),
         graph(
             "Spot checks' spend today",
             "It is already off every saving shown.",
             USD,
-            {"Spent": highest("spot_check_spent_usd"), "Cap": highest("spot_check_cap_usd")},
+            {
+                "{{route}} spent": highest("spot_check_spent_usd"),
+                "{{route}} cap": highest("spot_check_cap_usd"),
+            },
+        ),
+        Row("Learning"),
+        graph("Labels", "That the next fit can rest on.", "short", {"{{route}}": highest("learning_labels")}),
+        graph(
+            "Proven saving",
+            "The share of the reference's bill that the serving version is proven to save.",
+            SHARE,
+            {"{{route}}": highest("learning_proven_saving_ratio")},
+        ),
+        graph(
+            "Learned version",
+            "0: none is proven yet, so the reference answers.",
+            "none",
+            {"{{route}}": highest("learning_version")},
         ),
         Row("Feedback"),
         figure(

@@ -20,7 +20,7 @@ def operations() -> Dashboard:
         return graph(title, meaning, unit, {legend: f"{rate(name, *matchers, by=by)} > 0"}, stacked=True)
 
     def times(title: str, meaning: str, name: str, by: str = "") -> Panel:
-        whose = " {{backend}}" if by else ""
+        whose = f" {{{{{by}}}}}" if by else ""
         queries = {f"p{round(share * 100)}{whose}": quantile(share, name, by) for share in (0.5, 0.99)}
         return graph(title, meaning, "s", queries)
 
@@ -54,7 +54,7 @@ def operations() -> Dashboard:
             "Those that a fallback hid from the client too.",
             "attempts_total",
             "backend, result",
-            'result!="ok"',
+            'result!~"ok|escalated|capped"',
         ),
         rates("Fallbacks", "By the backend that was left.", "fallbacks_total", "backend"),
         rates("Refusals", "By the gateway itself.", "refusals_total", "code"),
@@ -62,6 +62,21 @@ def operations() -> Dashboard:
         times("To decide", "Reading the request, and the encoder with its queue.", "decision_seconds"),
         times("To first token", "Streams only.", "first_token_seconds", "backend"),
         times("In all", "To the last byte.", "request_seconds", "backend"),
+        Row("Routes and plans"),
+        rates("By route", "Which route took the request.", "requests_total", "route"),
+        rates(
+            "Answers thrown away",
+            "Escalated: it failed its check. Capped: it thought for too long. Botched: it could not be used.",
+            "attempts_total",
+            "route, backend, result",
+            'result=~"escalated|capped|botched"',
+        ),
+        times(
+            "Wait that plans add",
+            "By drafts, checks and caps, where there were any.",
+            "added_wait_seconds",
+            "route",
+        ),
         Row("Encoder and probe"),
         graph(
             "Encoder queue",
@@ -93,7 +108,7 @@ def operations() -> Dashboard:
             "Replicas by probe",
             "Two versions at once mean an unfinished roll-out.",
             "short",
-            {"{{kind}} {{version}}": f"count by (kind, version) ({series('probe_info')})"},
+            {"{{route}} {{kind}} {{version}}": f"count by (route, kind, version) ({series('probe_info')})"},
         ),
         Row("Store"),
         graph(

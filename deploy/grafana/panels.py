@@ -1,5 +1,6 @@
 """Queries and panels that the dashboards are made of, in Grafana's foundation SDK."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -8,15 +9,26 @@ from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.piechart import PieChartLabels, PieChartLegendValues, PieChartType
 
+from proberoute.server.metrics import Metrics
+
 Queries = dict[str, str]  # by legend
 Panel = TypeVar("Panel", stat.Panel, timeseries.Panel, piechart.Panel)
 
 USD, SHARE = "currencyUSD", "percentunit"
 _SOURCE = models.DataSourceRef("prometheus", "${datasource}")
+_BY_ROUTE = {
+    family.name
+    for metric, labels in Metrics(lambda: None).declared
+    for family in metric.describe()
+    if "route" in labels
+}
 
 
 def series(name: str, *matchers: str) -> str:
-    return f"proberoute_{name}{{" + ", ".join(['namespace=~"$namespace"', 'job=~"$job"', *matchers]) + "}"
+    chosen = ['namespace=~"$namespace"', 'job=~"$job"']
+    if re.sub("_(total|bucket|sum|count)$", "", f"proberoute_{name}") in _BY_ROUTE:
+        chosen.append('route=~"$route"')
+    return f"proberoute_{name}{{" + ", ".join([*chosen, *matchers]) + "}"
 
 
 def total(name: str, *matchers: str, by: str = "", over: str = "$__range") -> str:
@@ -50,11 +62,11 @@ def board(
         )
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
     )
-    for label in ("namespace", "job"):
+    for label in ("namespace", "job", "route"):
         built.with_variable(
             dashboard.QueryVariable(label)
             .datasource(_SOURCE)
-            .query(f"label_values(proberoute_workers, {label})")
+            .query(f"label_values(proberoute_probe_info, {label})")
             .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
             .multi(True)
             .include_all(True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 from grafana_foundation_sdk.models.common import BigValueTextMode
 
-from deploy.grafana.panels import SHARE, USD, board, figure, graph, pie, rate, series, total
+from deploy.grafana.panels import SHARE, USD, Queries, board, figure, graph, pie, rate, series, total
 
 _ESTIMATE = "What the reference backend would have charged is an estimate."
 _PREDICTED = "The probe's prediction, not a measured score. Pinned and unscored requests are left out."
@@ -16,17 +16,18 @@ def savings() -> Dashboard:
     saved = f"{reference} - {spent}"
     gain: dict[float | None, str] = {None: "red", 0: "green"}
     hourly = {"Spent": "cost_usd_total", "Reference": "reference_cost_usd_total"}
-    limit = f"100 * max({series('max_quality_loss_ratio')})"
+    limit = f"100 * max by (route) ({series('max_quality_loss_ratio')})"
 
     would_cost, shadowed = total("shadow_cost_usd_total"), total("shadow_reference_cost_usd_total")
     cap, used = (f"max by (scope, period) ({series(name)})" for name in ("cap_usd", "cap_spent_usd"))
 
-    def accuracy(of: str, summed: Callable[..., str] = total) -> str:
-        right = summed("predicted_right_answers_total", f'of="{of}"')
-        return f"{right} / {summed('scored_answers_total')}"
+    def accuracy(of: str, summed: Callable[..., str] = total, by: str = "") -> str:
+        right = summed("predicted_right_answers_total", f'of="{of}"', by=by)
+        return f"{right} / {summed('scored_answers_total', by=by)}"
 
-    def points_lost(summed: Callable[..., str]) -> str:
-        return f"100 * ({accuracy('reference', summed)} - {accuracy('chosen', summed)})"
+    def points_lost(summed: Callable[..., str]) -> Queries:
+        lost = f"100 * ({accuracy('reference', summed, 'route')} - {accuracy('chosen', summed, 'route')})"
+        return {"{{route}} predicted": lost, "{{route}} limit": limit}
 
     panels = [
         Row("Money"),
@@ -46,7 +47,7 @@ def savings() -> Dashboard:
             "Requests by backend",
             "Who answered.",
             "short",
-            {"{{backend}}": total("request_seconds_count", by="backend")},
+            {"{{backend}}": total("requests_total", by="backend")},
         ),
         pie(
             "Spend by backend",
@@ -54,6 +55,18 @@ def savings() -> Dashboard:
             USD,
             {"{{backend}}": total("cost_usd_total", by="backend")},
         ),
+        Row("Routes"),
+        figure(
+            "Saved by route",
+            f"Net. {_ESTIMATE}",
+            USD,
+            {"{{route}}": " - ".join(total(name, by="route") for name in reversed(hourly.values()))},
+            gain,
+        )
+        .span(8)
+        .height(8),
+        pie("Requests by route", "Sent on.", "short", {"{{route}}": total("requests_total", by="route")}),
+        pie("Spend by route", "Labels too.", USD, {"{{route}}": total("cost_usd_total", by="route")}),
         Row("Shadow mode"),
         figure(
             "Routing would have saved",
@@ -117,24 +130,24 @@ def savings() -> Dashboard:
             "Points of accuracy lost",
             f"The limit is the promise, max_quality_loss. The starter probe only aims at it. {_PREDICTED}",
             "none",
-            {"Predicted": points_lost(total), "Limit": limit},
+            points_lost(total),
         )
         .decimals(2)
         .span(8)
         .height(8),
-        graph("Points lost, over time", _PREDICTED, "none", {"Predicted": points_lost(rate), "Limit": limit}),
+        graph("Points lost, over time", _PREDICTED, "none", points_lost(rate)),
         Row("How far to trust these figures"),
         figure(
             "Probe",
             "The starter probe has never seen your models, so its accuracies are guesses. Train your own.",
             "none",
-            {"{{kind}} {{version}}": f"max by (kind, version) ({series('probe_info')})"},
+            {"{{route}} {{kind}} {{version}}": f"max by (route, kind, version) ({series('probe_info')})"},
         ).text_mode(BigValueTextMode.NAME),
         figure(
             "Unfamiliar prompts",
             "Unlike the probe's training prompts, so the reference answers and nothing is saved.",
             SHARE,
-            {"": f"{total('unfamiliar_prompts_total')} / {total('request_seconds_count')}"},
+            {"": f"{total('unfamiliar_prompts_total')} / {total('requests_total')}"},
         ),
         figure(
             "Spend that is estimated",

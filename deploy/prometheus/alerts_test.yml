@@ -362,3 +362,28 @@ tests:
       - expr: count by (job) (ALERTS{alertname="ProberouteDraftsUnchecked", alertstate="firing"})
         eval_time: 40m
         exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
+  - name: a small route cannot hide in a large one
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_requests_total{route="ill", status="200"}', values: 0+7x100}
+      - {series: 'proberoute_requests_total{route="ill", status="502"}', values: 0+3x100}
+      - {series: 'proberoute_requests_total{route="well", status="200"}', values: 0+1000x100}
+      - {series: 'proberoute_requests_total{route="well", status="502"}', values: 0+0x100}
+      - {series: 'proberoute_scored_answers_total{route="ill"}', values: 0+10x100}
+      - {series: 'proberoute_scored_answers_total{route="well"}', values: 0+1000x100}
+      - {series: 'proberoute_predicted_right_answers_total{route="ill", of="reference"}', values: 0+8x100}
+      - {series: 'proberoute_predicted_right_answers_total{route="ill", of="chosen"}', values: 0+7.7x100}
+      - {series: 'proberoute_predicted_right_answers_total{route="well", of="reference"}', values: 0+800x100}
+      - {series: 'proberoute_predicted_right_answers_total{route="well", of="chosen"}', values: 0+770x100}
+      - {series: 'proberoute_max_quality_loss_ratio{route="ill"}', values: 0.01x100}
+      - {series: 'proberoute_max_quality_loss_ratio{route="well"}', values: 0.05x100}
+      - {series: 'proberoute_probe_info{route="ill", kind="trained"}', values: 1x100}
+      - {series: 'proberoute_probe_info{route="well", kind="trained"}', values: 1x100}
+    promql_expr_test:
+      - expr: count by (route) (ALERTS{alertname="ProberouteRouteFailing", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{route="ill"}', value: 1}]
+      - expr: count by (route) (ALERTS{alertname="ProberoutePromiseAtRisk"})
+        eval_time: 100m
+        exp_samples: [{labels: '{route="ill"}', value: 1}]

@@ -5,6 +5,9 @@ config:
   limits: {requests_per_minute: 6000000}
   store: {keep_days: 30}
   faults: {drain_s: 60.5}
+  routes: {support: {policy: {max_quality_loss: 0.005}, verify: false}}
+  keys: {support-bot: {route: support}, ci: {key_env: CI_KEY}}
+keysSecret: client-keys
 probeVolume: {persistentVolumeClaim: {claimName: probe}}
 secrets: {PROBEROUTE_API_KEYS: "one,two", OPENAI_API_KEY: sk-test}
 env: [{name: NO_PROXY, value: "*"}]

@@ -48,9 +48,12 @@ def test_each_alert_is_tested_and_documented():
 
 def test_alerts_read_only_series_that_a_new_gateway_has():
     metrics = Metrics(lambda: None)
-    metrics.start_at_zero(["cheap"])
+    config = SimpleNamespace(labelling=True, shadow=False, verify=None)
+    metrics.start_at_zero({"auto": SimpleNamespace(name="auto", backends=["cheap"], config=config)})
+    metrics.spot_checks.of("auto")
+    metrics.loss_limit.labels("auto")
     metrics.backend_up.labels("cheap")
-    metrics.probe.labels("version", "trained")
+    metrics.probe.labels("auto", "version", "trained")
     metrics.store.cap.labels("total", "day")
     metrics.store.cap_spent.labels("total", "day")
     status = Status(1, Loss(0, 0, 0), False, 1, 0, 0, False)
@@ -58,13 +61,14 @@ def test_alerts_read_only_series_that_a_new_gateway_has():
     ledger.course = Course(started=0)
     settings = SpotChecks(daily_cap_usd=1)
     metrics.spot_checks.show(
+        "auto",
         SimpleNamespace(
             ledger=ledger,
             settings=settings,
             probabilities=(1, 1),
             learner=SimpleNamespace(version=0),
             is_retreating=False,
-        )
+        ),
     )
     samples = [sample for family in metrics.collect() for sample in family.samples]
     for name, label, values in re.findall(r'(proberoute_\w+)(?:\{(\w+)=~?"(.*?)"\})?', ALERTS.read_text()):

@@ -127,6 +127,14 @@ def test_the_parts_of_the_full_chart_find_each_other():
     assert objects["PrometheusRule"]["spec"] == yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())
 
 
+def test_a_named_key_with_no_source_comes_from_the_mounted_secret():
+    objects = rendered(*EVERYTHING)
+    pod, keys = pod_of(objects["Deployment"]), config_of(objects).keys
+    assert {"name": "keys", "mountPath": "/keys", "readOnly": True} in pod["containers"][0]["volumeMounts"]
+    assert {"name": "keys", "secret": {"secretName": "client-keys", "defaultMode": 0o440}} in pod["volumes"]
+    assert (keys["support-bot"].key_file, keys["ci"].key_file) == (Path("/keys/support-bot"), None)
+
+
 def test_a_new_key_or_config_rolls_the_pods():
     changes = ["workers=4", "secrets.OPENAI_API_KEY=sk-new", "config.reference=cheap"]
     deployments = [rendered(*EVERYTHING, "--set", change)["Deployment"] for change in changes]

@@ -74,7 +74,7 @@ def panel_queries(job):
             queries = [target["expr"] for target in panel.get("targets", [])]
             for variable, value in (
                 *[("$__range", f"{WINDOW_S}s"), ("$__rate_interval", f"{WINDOW_S}s")],
-                *[("$job", job), ("$namespace", ".*")],
+                *[("$job", job), ("$namespace", ".*"), ("$route", "auto")],
             ):
                 queries = [query.replace(variable, value) for query in queries]
             if queries:
@@ -136,12 +136,12 @@ def test_every_panel_shows_the_traffic_that_two_replicas_served(start, http, loo
     ]
     chosen = np.mean([chance[route_of(reply)[0]] for chance, (_, reply) in zip(chances, scored, strict=True)])
     reference = np.mean([chance["strong"] for chance in chances])
-    lost = [{"": 100 * (reference - chosen)}, {"": 5}]
+    lost = [{"auto": 100 * (reference - chosen)}, {"auto": 5}]
     both, each_s = sum(weights), sum(weights) / WINDOW_S
     spent = 2 * CHEAP_USD + 4 * STRONG_USD
     saved = sum(float(reply.headers["x-proberoute-saving-usd"]) for _, reply in scored)
     assert saved == pytest.approx(2 * (STRONG_USD - CHEAP_USD), rel=0.1)
-    probe, backends = f"trained {router.probe.version}", ("cheap", "strong")
+    probe, backends = f"trained auto {router.probe.version}", ("cheap", "strong")
 
     def rates(**counts):
         return [{name.replace("__", " ").lstrip("_"): count * each_s for name, count in counts.items()}]
@@ -172,6 +172,10 @@ def test_every_panel_shows_the_traffic_that_two_replicas_served(start, http, loo
         "Failing": one(1 / 8),
         "Backends up": [{"cheap": 1, "strong": 1}],
         "Last reload accepted": one(1),
+        "Saved by route": [{"auto": both * saved}],
+        "Requests by route": [{"auto": both * 8}],
+        "Spend by route": [{"auto": both * spent}],
+        "By route": rates(auto=8),
         "By backend": rates(cheap=2, strong=6),
         "By reason": rates(routed=3, unfamiliar=1, fallback=1, pinned=2, passthrough=1),
         "By status": rates(_200=7, _503=1),

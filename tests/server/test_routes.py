@@ -7,8 +7,9 @@ from proberoute.engine import logs
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import load_config, parse_config
 from proberoute.router.router import Router
+from proberoute.server.service import Service
 from proberoute.server.setup import Setup
-from tests.server.rig import EASY, route_of
+from tests.server.rig import EASY, HARD, route_of
 
 CAREFUL = {"policy": {"threshold": 1}}
 
@@ -135,3 +136,30 @@ def test_a_wildcard_does_not_take_embeddings(start):
     rig = start(passthrough="cheap", models=["*"])
     rig.post("/embeddings", json={"model": "embedder", "input": "hi"})
     assert rig.cheap.seen[0].body["model"] == "embedder"
+
+
+def test_metrics_split_by_route_and_forget_the_settings_of_one_that_is_gone(start):
+    careful = {"policy": {"max_quality_loss": 0.02}, "spot_checks": {"daily_cap_usd": 3}}
+    rig = start(routes={"careful": careful})
+    assert 'cost_usd_total{backend="cheap",basis="reported",route="careful"} 0.0' in rig.get("/metrics").text
+    rig.ask(EASY)
+    rig.ask(HARD, model="careful")
+    assert rig.metric("requests_total", route="careful") == rig.metric("requests_total", route="auto") == 1
+    assert rig.metric("net_saving_usd", route="careful") == 0 < rig.metric("net_saving_usd", route="auto")
+    settings = "max_quality_loss_ratio", "spot_check_cap_usd", "probe_info"
+    assert [rig.metric(name, route="careful") for name in settings] == [0.02, 3, 1]
+    rig.reload()
+    assert [rig.metric(name, route="careful") for name in settings] == [0, 0, 0]
+
+
+def test_many_routes_and_backends_start_a_bounded_number_of_series(probe_folder):
+    many = [backend(f"b{number}", head="cheap") for number in range(50)]
+    setup = setup_of(
+        *many, probe=probe_folder, policy={"threshold": 0.5}, routes={f"r{n}": {} for n in range(20)}
+    )
+    service = Service([])
+    service.switch(service.prepare(setup, predict=print))
+    series = [sample for family in service.metrics.collect() for sample in family.samples]
+    service.store.close()
+    assert sum(sample.name == "proberoute_reference_cost_usd_total" for sample in series) == 21 * 52
+    assert len(series) < 5000

@@ -28,6 +28,17 @@ groups:
           description: >-
             "Failed calls" and "Refusals" on the Operations dashboard say where.
 
+      - alert: ProberouteRouteFailing
+        expr: |
+          sum by (namespace, job, route) (increase(proberoute_requests_total{status=~"5..|429"}[15m]))
+          / (sum by (namespace, job, route) (increase(proberoute_requests_total[15m])) >= 20) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 25% of requests fail, on route {{ $labels.route }}.
+          description: >-
+            Choose the route on the Operations dashboard, and see "Failed calls".
+
       - alert: ProberouteBackendDown
         expr: |
           min by (namespace, job, backend) (proberoute_backend_up) == 0
@@ -40,12 +51,12 @@ groups:
 
       - alert: ProberouteFallingBack
         expr: |
-          sum by (namespace, job) (rate(proberoute_requests_total{reason="fallback"}[5m]))
-          / sum by (namespace, job) (rate(proberoute_requests_total[5m])) > 0.1
+          sum by (namespace, job, route) (rate(proberoute_requests_total{reason="fallback"}[5m]))
+          / sum by (namespace, job, route) (rate(proberoute_requests_total[5m])) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Over 10% of requests fall back to a dearer backend.
+          summary: Over 10% of requests fall back to a dearer backend, on route {{ $labels.route }}.
           description: >-
             Look for rate limits or time-outs under "Failed calls".
 
@@ -92,38 +103,38 @@ groups:
 
       - alert: ProberouteLosingMoney
         expr: |
-          sum by (namespace, job) (increase(proberoute_cost_usd_total{basis=~"reported|estimated"}[1h]))
-          > 1.05 * sum by (namespace, job) (increase(proberoute_reference_cost_usd_total[1h]))
+          sum by (namespace, job, route) (increase(proberoute_cost_usd_total{basis=~"reported|estimated"}[1h]))
+          > 1.05 * sum by (namespace, job, route) (increase(proberoute_reference_cost_usd_total[1h]))
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: Routing costs more than the reference alone would.
+          summary: Routing costs more than the reference alone would, on route {{ $labels.route }}.
           description: >-
             Look for fallbacks, rejected drafts, and wrong prices in the config. Spot checks are not counted.
 
       - alert: ProberoutePromiseAtRisk
         expr: |
           (
-            sum by (namespace, job) (increase(proberoute_predicted_right_answers_total{of="reference"}[6h]))
-            - sum by (namespace, job) (increase(proberoute_predicted_right_answers_total{of="chosen"}[6h]))
-          ) / (sum by (namespace, job) (increase(proberoute_scored_answers_total[6h])) >= 500)
-          > 2 * max by (namespace, job) (proberoute_max_quality_loss_ratio)
-          and on (namespace, job) proberoute_probe_info{kind="trained"}
+            sum by (namespace, job, route) (increase(proberoute_predicted_right_answers_total{of="reference"}[6h]))
+            - sum by (namespace, job, route) (increase(proberoute_predicted_right_answers_total{of="chosen"}[6h]))
+          ) / (sum by (namespace, job, route) (increase(proberoute_scored_answers_total[6h])) >= 500)
+          > 2 * max by (namespace, job, route) (proberoute_max_quality_loss_ratio)
+          and on (namespace, job, route) proberoute_probe_info{kind="trained"}
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: The predicted loss of accuracy is over twice the promise.
+          summary: The predicted loss of accuracy is over twice the promise, on route {{ $labels.route }}.
           description: >-
             Traffic differs from the prompts that the promise was tested on. Train on recent ones.
 
       - alert: ProberouteUnfamiliarPrompts
         expr: |
-          sum by (namespace, job) (increase(proberoute_unfamiliar_prompts_total[1h]))
-          / sum by (namespace, job) (increase(proberoute_requests_total[1h])) > 0.25
+          sum by (namespace, job, route) (increase(proberoute_unfamiliar_prompts_total[1h]))
+          / sum by (namespace, job, route) (increase(proberoute_requests_total[1h])) > 0.25
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: Over 25% of prompts are unfamiliar, and save nothing.
+          summary: Over 25% of prompts are unfamiliar, and save nothing, on route {{ $labels.route }}.
           description: >-
             Train the probe on recent prompts.
 
@@ -139,65 +150,65 @@ groups:
 
       - alert: ProberoutePromiseBroken
         expr: |
-          max by (namespace, job) (proberoute_promise_broken) == 1
+          max by (namespace, job, route) (proberoute_promise_broken) == 1
         labels: {severity: critical}
         annotations:
-          summary: Spot checks show a loss of accuracy over the promise.
+          summary: Spot checks show a loss of accuracy over the promise, on route {{ $labels.route }}.
           description: >-
             A backend or the traffic has changed. Label recent prompts and train again.
 
       - alert: ProberouteRetreating
         expr: |
-          max by (namespace, job) (proberoute_retreating) == 1
+          max by (namespace, job, route) (proberoute_retreating) == 1
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: For an hour the reference has answered everything, and nothing is saved.
+          summary: For an hour the reference has answered everything, and nothing is saved, on route {{ $labels.route }}.
           description: >-
             It ends when spot checks clear the promise, or when you promote a new probe.
 
       - alert: ProberouteSpotChecksBlind
         expr: |
-          sum by (namespace, job) (increase(proberoute_spot_checks_total{result="judged"}[6h]))
-          / (sum by (namespace, job) (increase(proberoute_spot_checks_total[6h])) >= 20) < 0.5
+          sum by (namespace, job, route) (increase(proberoute_spot_checks_total{result=~"judged|agreed"}[6h]))
+          / (sum by (namespace, job, route) (increase(proberoute_spot_checks_total[6h])) >= 20) < 0.5
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Under half of the spot checks are judged, so a broken promise could go unseen.
+          summary: Under half of the spot checks are judged, so a broken promise could go unseen, on route {{ $labels.route }}.
           description: >-
             "Spot checks by result" on the Accuracy dashboard says why.
 
       - alert: ProberouteNoisyJudge
         expr: |
-          max by (namespace, job) (proberoute_judge_reliability_ratio) < 0.5
+          max by (namespace, job, route) (proberoute_judge_reliability_ratio) < 0.5
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: The judge sees under half of a true difference.
+          summary: The judge sees under half of a true difference, on route {{ $labels.route }}.
           description: >-
             The measured loss is corrected for it, but its interval is wide. Choose a stronger judge.
 
       - alert: ProberouteUnfamiliarRise
         expr: |
-          max by (namespace, job) (proberoute_unfamiliar_rise) == 1
+          max by (namespace, job, route) (proberoute_unfamiliar_rise) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Unfamiliar prompts are 10 points over their share in training.
+          summary: Unfamiliar prompts are 10 points over their share in training, on route {{ $labels.route }}.
           description: >-
             The traffic has changed. Label recent prompts and train again.
 
       - alert: ProberouteScoresBelowPrediction
         expr: |
           (
-            sum by (namespace, job, backend) (increase(proberoute_feedback_p_success_total{bin=~"[01].*"}[6h]))
-            - sum by (namespace, job, backend) (increase(proberoute_feedback_score_total{bin=~"[01].*"}[6h]))
-          ) / (sum by (namespace, job, backend) (increase(proberoute_feedback_total{bin=~"[01].*"}[6h])) >= 200) > 0.1
-          and on (namespace, job) proberoute_probe_info{kind="trained"}
+            sum by (namespace, job, route, backend) (increase(proberoute_feedback_p_success_total{bin=~"[01].*"}[6h]))
+            - sum by (namespace, job, route, backend) (increase(proberoute_feedback_score_total{bin=~"[01].*"}[6h]))
+          ) / (sum by (namespace, job, route, backend) (increase(proberoute_feedback_total{bin=~"[01].*"}[6h])) >= 200) > 0.1
+          and on (namespace, job, route) proberoute_probe_info{kind="trained"}
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: Feedback on {{ $labels.backend }} is over 10 points under its prediction.
+          summary: Feedback on {{ $labels.backend }} is over 10 points under its prediction, on route {{ $labels.route }}.
           description: >-
             The backend may have got worse, or people mostly score bad answers. Spot checks tell which.
 
@@ -243,22 +254,22 @@ groups:
 
       - alert: ProberouteDraftsRejected
         expr: |
-          sum by (namespace, job, backend) (increase(proberoute_checks_total{result="rejected"}[1h]))
-          / (sum by (namespace, job, backend) (increase(proberoute_checks_total[1h])) >= 100) > 0.5
+          sum by (namespace, job, route, backend) (increase(proberoute_checks_total{result="rejected"}[1h]))
+          / (sum by (namespace, job, route, backend) (increase(proberoute_checks_total[1h])) >= 100) > 0.5
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: Over half of the drafts of {{ $labels.backend }} are rejected, and paid for twice.
+          summary: Over half of the drafts of {{ $labels.backend }} are rejected, and paid for twice, on route {{ $labels.route }}.
           description: >-
             The backend or the traffic may have changed. Compare the spend on them with the saving.
 
       - alert: ProberouteDraftsUnchecked
         expr: |
-          sum by (namespace, job, backend) (increase(proberoute_checks_total{result="unchecked"}[1h]))
-          / (sum by (namespace, job, backend) (increase(proberoute_checks_total[1h])) >= 100) > 0.05
+          sum by (namespace, job, route, backend) (increase(proberoute_checks_total{result="unchecked"}[1h]))
+          / (sum by (namespace, job, route, backend) (increase(proberoute_checks_total[1h])) >= 100) > 0.05
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Over 5% of the drafts of {{ $labels.backend }} cannot be checked.
+          summary: Over 5% of the drafts of {{ $labels.backend }} cannot be checked, on route {{ $labels.route }}.
           description: >-
             Look at the encoder queue on the Operations dashboard, and at the log.

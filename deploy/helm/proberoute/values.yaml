@@ -13,10 +13,13 @@ config:
 # A volume that holds a trained probe, such as {persistentVolumeClaim: {claimName: probe}}. Empty: the starter.
 probeVolume: {}
 
-# The Secret whose entries become the gateway's environment: PROBEROUTE_API_KEYS and the backends' keys.
+# The Secret whose entries become the gateway's environment: the backends' keys, and PROBEROUTE_API_KEYS
+# unless config.keys names the clients.
 existingSecret: proberoute-keys
 # Or give the entries here, and the chart makes the Secret. Helm then keeps them in its release record.
 secrets: {}
+# A Secret with an entry for each of config.keys, under its name. A key with no key_env or key_file reads it.
+keysSecret: ""
 # Further variables, as in a pod spec.
 env: []
 

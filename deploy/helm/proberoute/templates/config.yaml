@@ -3,6 +3,14 @@
 {{- if .Values.probeVolume }}
 {{- $_ := set $config "probe" ($config.probe | default "/probe") }}
 {{- end }}
+{{- range $name, $key := $config.keys }}
+{{- if and $.Values.keysSecret (not $key.key_env) (not $key.key_file) }}
+{{- $_ := set $key "key_file" (printf "/keys/%s" $name) }}
+{{- end }}
+{{- end }}
+{{- if and .Values.secrets (not .Values.secrets.PROBEROUTE_API_KEYS) (not $config.keys) }}
+{{- fail "the gateway needs client keys: set secrets.PROBEROUTE_API_KEYS, or config.keys" }}
+{{- end }}
 {{- if .Values.encoder.enabled }}
 {{- $_ := set $config "encoder" (dict "base_url" (printf "http://%s-encoder:8100" (include "proberoute.name" .))) }}
 {{- end }}

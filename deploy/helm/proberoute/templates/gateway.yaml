@@ -82,6 +82,9 @@ spec:
             {{- if not $postgres.secret }}
             - {name: store, mountPath: /data}
             {{- end }}
+            {{- if .Values.keysSecret }}
+            - {name: keys, mountPath: /keys, readOnly: true}
+            {{- end }}
             {{- if .Values.probeVolume }}
             - {name: probe, mountPath: /probe, readOnly: true}
             {{- end }}
@@ -91,6 +94,9 @@ spec:
         {{- if not $postgres.secret }}
         - name: store
           persistentVolumeClaim: {claimName: {{ .Values.store.volume.existingClaim | default (print $name "-store") | quote }}}
+        {{- end }}
+        {{- with .Values.keysSecret }}
+        - {name: keys, secret: {secretName: {{ quote . }}, defaultMode: 288}} # 0440
         {{- end }}
         {{- with .Values.probeVolume }}
         - {{ merge (dict "name" "probe") . | toJson }}
