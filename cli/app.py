@@ -5,6 +5,7 @@ import sys
 import typer
 
 from proberoute.cli.audit import audit
+from proberoute.cli.batch import batch
 from proberoute.cli.check import check
 from proberoute.cli.collect import collect
 from proberoute.cli.evaluate import evaluate
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables: keys and prompts
     rich_markup_mode=None,  # plain help starts three times sooner
 )
-for command in (serve, route, check, report, collect, train, predict, evaluate, audit, export):
+for command in (serve, route, batch, check, report, collect, train, predict, evaluate, audit, export):
     if isinstance(command, typer.Typer):
         app.add_typer(command)
     else:
