@@ -29,7 +29,7 @@ ABSENT = math.nan  # workers cannot delete a series from their files, so this va
 REASONS = (
     *("routed", "pinned", "passthrough", "backend_state", "tool_loop", "too_long", "unsupported"),
     *("unfamiliar", "no_text", "overload", "encoder_error", "fallback", "reference", "shadow", "retreat"),
-    "escalated",
+    *("escalated", "learning"),
 )
 RESULTS = (
     *("ok", "abandoned", "rejected", "rate_limited", "server_error"),

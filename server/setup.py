@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
+from proberoute.probes.encoder import Encoder
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import AUTO, RouterConfig
 from proberoute.router.keys import ClientKey, read_named_keys
@@ -37,8 +40,11 @@ class Setup:
         return cls(config, configs, routers, keys, bool(keys or needed_keys))
 
     def warm_up(self) -> None:
-        """Load the encoder, and try each probe on it."""
+        """Load the encoder, once for all probes that read the same of it, and try each probe."""
+        encoders: dict[object, Encoder] = {}
         for probe in {id(router.probe): router.probe for router in self.routers.values()}.values():
+            kind = probe.card.encoder, probe.card.exact_weights, np.asarray(probe.fingerprint).tobytes()
+            vars(probe)["encoder"] = encoders.setdefault(kind, probe.encoder)  # it is a cached_property
             probe.predict(["Warm up."])
 
     @property

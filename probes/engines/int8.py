@@ -1,8 +1,10 @@
 """The fast engine for CPUs: the first blocks of a Llama-style model in int8, on ONNX Runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from onnx import TensorProto
@@ -15,6 +17,8 @@ from proberoute.probes.prediction import Floats
 from proberoute.probes.spec import EncoderSpec
 
 _MAX_THREADS_A_PROMPT = 8  # one prompt's matrices are too small to keep more busy
+# Probes that read different layers of one model share its blocks, for as long as any of them is in use.
+_LOADED: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
 
 class Int8Engine:
@@ -22,18 +26,28 @@ class Int8Engine:
 
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
         weights, cores = Weights(checkpoint), usable_cores()
-        self._layers = spec.layers
-        self._embeddings = weights.stored("model.embed_tokens.weight")
-        self._on_all_cores: list[InferenceSession] = []  # a session for each block
-        self._on_one_core: list[InferenceSession] = []
-        for block in range(spec.depth):
+        files = tuple(
+            (path, path.stat().st_mtime_ns, path.stat().st_size) for path in checkpoint.weight_files
+        )
+
+        def session(block: int, threads: int) -> InferenceSession:
             graph = Graph(weights)
             attended = graph.attention(graph.before_attention("x", block), spec.max_tokens)
-            session = partial(
-                graph.session, {"x": TensorProto.FLOAT}, [graph.after_attention("x", attended, block)]
-            )
-            self._on_all_cores.append(session(min(cores, _MAX_THREADS_A_PROMPT)))
-            self._on_one_core.append(session(1) if cores > 1 else self._on_all_cores[-1])
+            outputs = [graph.after_attention("x", attended, block)]
+            return graph.session({"x": TensorProto.FLOAT}, outputs, threads)
+
+        def shared(make: Callable[..., Any], *arguments: object) -> Any:
+            key = files, repr(checkpoint.config), spec.max_tokens, *arguments
+            if (part := _LOADED.get(key)) is None:
+                part = _LOADED[key] = make(*arguments)
+            return part
+
+        self._layers = spec.layers
+        self._embeddings: Floats = shared(weights.stored, "model.embed_tokens.weight")
+        self._on_all_cores, self._on_one_core = (
+            [shared(session, block, threads) for block in range(spec.depth)]
+            for threads in (min(cores, _MAX_THREADS_A_PROMPT), 1)
+        )
         self._pool = ThreadPoolExecutor(cores, thread_name_prefix="encoder")
 
     def run(self, batch: Sequence[list[int]]) -> list[Floats]:

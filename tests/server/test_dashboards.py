@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.deploy.programs import DEPLOY, output, program
 from tests.server.measured_panels import JOB, REQUESTS, send_measured_traffic, start_measured
 from tests.server.mock_backend import failure
-from tests.server.rig import EASY, HARD, closed_port_url, eventually, request_body, route_of
+from tests.server.rig import EASY, HARD, closed_port_url, eventually, route_of
 
 STRANGE = "请用中文详细解释量子纠缠的原理，并举例说明。" * 8
 WINDOW_S = 3600
@@ -34,7 +34,7 @@ def send_known_traffic(rig):
     assert rig.ask(model="strong").status_code == 503
     rig.ask(model="strong", stream=True)
     rig.ask(model="unlisted")  # passed through, with no price
-    assert rig.post("/chat/completions", json=request_body(previous_response_id="gone")).status_code == 400
+    assert rig.get("/v1/responses/gone").status_code == 404
     return scored
 
 

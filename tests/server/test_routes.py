@@ -1,9 +1,11 @@
 import json
+import shutil
 
 import pytest
 import yaml
 
 from proberoute.engine import logs
+from proberoute.probes.encoder import Encoder
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import load_config, parse_config
 from proberoute.router.router import Router
@@ -72,6 +74,16 @@ def test_equal_routes_share_a_probe_and_a_promise(probe_folder):
     setup = setup_of(probe=probe_folder, routes={"a": {"shadow": True}, "b": CAREFUL})
     assert setup.routers["a"] is setup.router is not setup.routers["b"]
     assert setup.routers["b"].probe is setup.router.probe
+
+
+def test_probes_that_read_different_layers_share_the_encoders_blocks(probe_folder, tmp_path):
+    shutil.copytree(probe_folder, tmp_path / "copy")
+    setup = setup_of(probe=probe_folder, routes={"copy": {"probe": tmp_path / "copy"}})
+    setup.warm_up()
+    encoder = setup.router.probe.encoder
+    assert setup.routers["copy"].probe.encoder is encoder
+    deeper = Encoder(encoder.spec.model_copy(update={"layers": (encoder.spec.depth + 1,)}))
+    assert deeper.engine._on_one_core[:-1] == encoder.engine._on_one_core
 
 
 def test_the_top_level_leaves_out_a_backend_that_only_a_route_knows(probe_folder):
