@@ -2,6 +2,8 @@
 
 import math
 
+import pytest
+
 from tests.server import replies
 from tests.server.mock_backend import answer
 from tests.server.rig import EASY, HARD, eventually
@@ -14,12 +16,14 @@ def start_measured(start, judge):
     """In shadow mode, with a judge that always calls both answers right."""
     judge._usual = lambda _: answer(replies.completion("VERDICT: BOTH"))
     own = {"name": "judge", "base_url": judge.url, "model": "judge-model", "price": {"input": 3, "output": 3}}
-    return start(
+    rig = start(
         shadow=True,
         policy={"max_quality_loss": 0.05},
         spot_checks={"rate": 1, "daily_cap_usd": 1000, "judge": own},
         caps={"total": {"day_usd": 1}},
     )
+    rig.judge = judge
+    return rig
 
 
 def send_measured_traffic(rig, loop):
@@ -50,7 +54,10 @@ def send_measured_traffic(rig, loop):
     chance = rig.router.route(EASY).candidates[1].p_success
     reference, would_cost = rig.metric("reference_cost_usd_total"), rig.metric("shadow_cost_usd_total")
     assert 0.25 < would_cost / reference < 0.5
-    checks_usd = 3 * (140e-6 + 2 * 360e-6)  # a cheap answer, and the judge in both orders
+    checks_usd = rig.metric("cost_usd_total", basis="spot_check")
+    assert checks_usd == pytest.approx(
+        3 * 140e-6 + len(rig.judge.seen) * 360e-6
+    )  # cheap answers, and verdicts
     loss = [
         {"auto": 100 * rig.metric("measured_loss_ratio", bound=each)} for each in ("estimate", "low", "high")
     ]

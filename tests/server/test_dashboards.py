@@ -196,9 +196,9 @@ def test_every_panel_shows_the_traffic_that_two_replicas_served(start, http, loo
         **of_measured,
     }
     assert shown.keys() == expected.keys()
-    for title, values in expected.items():
-        assert shown[title] == [pytest.approx(each, rel=1e-4, abs=1e-9, nan_ok=True) for each in values], (
-            title
-        )
+    assert shown == {
+        title: [pytest.approx(each, rel=1e-4, abs=1e-9, nan_ok=True) for each in values]
+        for title, values in expected.items()
+    }
     assert shown["To first token"][0]["strong"] > 0
     output("promtool", "check", "metrics", input=pages[0])
