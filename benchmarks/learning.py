@@ -1,64 +1,100 @@
-"""Does scored traffic mislead training? Does `export results`? Run: python -m benchmarks.learning [RUNS]"""
+"""What `learn:` costs and saves over HTTP, against backends and a judge that replay a public table.
 
+python -m benchmarks.learning DATA_FOLDER SET [noisy] [worse] [SEED]
+
+Five sixths of the set are sent once, at `rate: 0.4`, and then the rest. With `worse`, the cheaper
+models then lose 20% of their right answers, and the reserved prompts are sent again until it retreats.
+"""
+
+import random
 import sys
-from collections import defaultdict
-from contextlib import closing, redirect_stderr
-from io import StringIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-import polars as pl
+import uvloop
 
-from benchmarks.learning_world import HABITS, LIMIT, World
+from benchmarks.learning_replay import Learning, Replay, learning
 from benchmarks.public_sets import print_row
-from proberoute.lab.tables.writing import write_table
-from proberoute.lab.traffic.prompts import export_prompts
-from proberoute.lab.traffic.results import export_raw, export_results
-from proberoute.store.database import Database
-from proberoute.store.reading import Window, find_store
+from benchmarks.replay_judge import FLAWLESS, NoisyJudge
+from proberoute.engine.logs import writing_logs
 
-_REQUESTS, _LABELLED = 20_000, 1000
-
-
-def tables_of(world: World, habit: str, labels: int, folder: Path) -> dict[str, pl.DataFrame]:
-    """Four ways to make a table to train on."""
-    with closing(Database(find_store(None, str(folder / "store.db")))) as store, store.transaction() as rows:
-        world.serve(rows, habit)
-        labelled = world.collect(export_prompts(rows, Window(), {}, labels).table)
-        write_table(labelled, folder / "labelled.parquet")
-        naive = export_raw(rows, Window(), {}, _REQUESTS).table.select("id", "prompt", "model", "score")
-        return {
-            "scores as they are": naive,
-            "the same, with the labelled sample": pl.concat([naive, labelled.select(naive.columns)]),
-            "the labelled sample alone": labelled,
-            "`export results`": export_results(
-                rows, Window(), {}, folder / "labelled.parquet", _REQUESTS
-            ).table,
-        }
+RATE = 0.4
+A_SECOND = 100  # requests between two exchanges with the store
+_ROW_EVERY = 1000
 
 
-def main(runs: int) -> None:
-    figures = {
-        "loss": "true loss",
-        "saving": "saving, %",
-        "hope": "cheap head too high by",
-        "hope_on_hard": "on hard prompts",
-        "error": "mean error",
-    }
-    print_row("feedback", "trained on", "promise broken", *figures.values(), heading=True)
-    for number, habit in enumerate(HABITS):
-        found = defaultdict(list)
-        for run in range(runs):
-            world = World(1000 * (number + 1) + run, _REQUESTS)
-            with TemporaryDirectory() as folder, redirect_stderr(StringIO()):
-                for name, table in tables_of(world, habit, _LABELLED, Path(folder)).items():
-                    found[name].append(world.measure(world.train(table, Path(folder) / "results.parquet")))
-        for name, measured in found.items():
-            columns = [100 * np.array([each[figure] for each in measured]) for figure in figures]
-            cells = (f"{each.mean():z.1f} ± {2 * each.std(ddof=1) / np.sqrt(runs):.1f}" for each in columns)
-            print_row(habit, name, f"{(columns[0] > 100 * LIMIT).sum()} of {runs}", *cells)
+def mean_of(values: np.ndarray, of: np.ndarray | None = None) -> str:
+    """In percent, with a 95% margin. With `of`, it is the ratio of two sums."""
+    of = np.ones(len(values)) if of is None else of
+    ratio = values.sum() / of.sum()
+    return f"{100 * ratio:.1f} ± {196 * (values - ratio * of).std() / of.mean() / len(of) ** 0.5:.1f}"
+
+
+async def in_steps(gateway: Learning, prompts: list[str], history: list[np.ndarray]) -> np.ndarray:
+    start = len(history)
+    for at in range(0, len(prompts), A_SECOND):
+        history.append(await gateway.send(prompts[at : at + A_SECOND]))
+        if len(history) % (_ROW_EVERY // A_SECOND) == 0 or at + A_SECOND >= len(prompts):
+            course, so_far = gateway.monitor.ledger.course, np.vstack(history)
+            net = 1 - gateway.replay.billed_usd / so_far[:, 1].sum()
+            doing = "labelling" if course.is_labelling else "watching"
+            print_row(
+                f"{len(so_far):,}",
+                f"{course.labels:,}",
+                doing,
+                f"{100 * course.saving:.0f}",
+                f"{100 * net:.0f}",
+            )
+    return np.vstack(history[start:])
+
+
+async def main(data: Path, name: str, options: list[str]) -> None:
+    chance = random.Random(next((int(each) for each in options if each.isdigit()), 0))
+    replay = Replay(data, name, NoisyJudge() if "noisy" in options else FLAWLESS, chance)
+    learned, reserved = replay.split()
+    async with learning(replay, RATE) as gateway:
+        history: list[np.ndarray] = []
+        print_row("requests", "labels", "it is", "% proven", "% saved so far, net", heading=True)
+        served_usd, reference_usd, _ = (await in_steps(gateway, learned, history)).T
+        labels, learning_usd = gateway.monitor.ledger.course.labels, replay.billed_usd
+        each = (learning_usd - served_usd.sum()) / labels / reference_usd.mean()
+        summary = [
+            f"While learning: {learning_usd / reference_usd.sum():.2f} times the reference's bill; {labels:,} labels "
+            f"at {each:.2f} of its answers each; calls: {dict(replay.calls)}"
+        ]
+        if "design" not in options:
+            served_usd, reference_usd, loss = (await in_steps(gateway, reserved, history)).T
+            net = 1 - (replay.billed_usd - learning_usd) / reference_usd.sum()
+            summary.append(
+                f"On {len(loss):,} new prompts: {mean_of(reference_usd - served_usd, reference_usd)}% saved, "
+                f"{100 * net:.1f}% net of labels, and {mean_of(loss)} points lost."
+            )
+            summary.append(
+                break_even(np.vstack(history), replay.billed_usd, 1 - served_usd.sum() / reference_usd.sum())
+            )
+        print("", *summary, gateway.service.gateway.routes["auto"].router.summary, sep="\n", flush=True)
+        if "worse" in options:
+            await worse(gateway, reserved, chance)
+
+
+def break_even(history: np.ndarray, billed_usd: float, saving: float) -> str:
+    """The table has run out by then, so this is worked out from the last saving, less 5% for watching."""
+    owed = (billed_usd - history[:, 1].sum()) / history[:, 1].mean()
+    if owed <= 0:
+        return "It has broken even."
+    if saving <= 0.05:
+        return "It would not break even."
+    return f"It would break even at {len(history) + owed / (saving - 0.05):,.0f} requests."
+
+
+async def worse(gateway: Learning, prompts: list[str], chance: random.Random) -> None:
+    gateway.replay.worse, history = 0.2, []
+    while not gateway.monitor.is_retreating and len(history) * A_SECOND < 20_000:
+        history.append(await gateway.send(chance.choices(prompts, k=A_SECOND)))
+    loss = np.vstack(history)[:, 2]
+    print(f"With worse models it lost {mean_of(loss)} points, and retreated after {len(loss):,} requests.")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 20)
+    with writing_logs():
+        uvloop.run(main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:]))

@@ -17,8 +17,7 @@ import numpy as np
 import uvloop
 
 from benchmarks.public_sets import cell, print_row
-from benchmarks.replay import reserved_table
-from benchmarks.replay_gateway import Backends, Json, Running, Table, gateway
+from benchmarks.replay_gateway import Backends, Json, Running, Table, gateway, reserved_table
 
 CONVERSATIONS, TURNS, TOOL_CALLS = 150, 5, 4
 CACHED_SHARE = 0.1  # of the price of a fresh token

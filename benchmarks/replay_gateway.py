@@ -69,6 +69,12 @@ class Table:
         return self.router.probe.predict(texts)
 
 
+def reserved_table(data: Path, probes: Path, name: str) -> Table:
+    public = public_sets.load(data, name)
+    is_reserved = public_sets.is_reserved(public.hashes)
+    return Table(public, ~is_reserved, is_reserved, probes / name)
+
+
 class Backends:
     """Every model of a table, and a judge. A request names its row in `user`."""
 

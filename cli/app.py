@@ -15,6 +15,7 @@ from proberoute.cli.report import report
 from proberoute.cli.route import route
 from proberoute.cli.serve import serve
 from proberoute.cli.train import train
+from proberoute.cli.versions import versions
 from proberoute.probes.errors import ProberouteError
 
 app = typer.Typer(
@@ -24,7 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables: keys and prompts
     rich_markup_mode=None,  # plain help starts three times sooner
 )
-for command in (serve, route, batch, check, report, collect, train, predict, evaluate, audit, export):
+_COMMANDS = serve, route, batch, check, report, versions, collect, train, predict, evaluate, audit, export
+for command in _COMMANDS:
     if isinstance(command, typer.Typer):
         app.add_typer(command)
     else:

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +19,10 @@ def serve(
             help="Where both are served, if not by their makers. Its key: PROBEROUTE_BACKEND_API_KEY.",
         ),
     ] = None,
+    learn: Annotated[
+        float | None,
+        typer.Option(metavar="USD", help="Learn from the traffic, and spend at most this a day on labels."),
+    ] = None,
     host: Annotated[str, typer.Option(help="Any but a loopback address needs client keys.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes to serve with: one a core.")] = 1,
@@ -31,7 +36,7 @@ def serve(
     if (cheap or strong or base_url) and not (cheap and strong):
         raise ConfigError("give both --cheap and --strong")
 
-    from proberoute.router.config import load_config
+    from proberoute.router.config import RouterConfig, load_config
     from proberoute.router.presets import missing_key_note, pair_config
     from proberoute.server.process.reloading import Hangups
     from proberoute.server.process.serving import require_keys, reserved_port, run_gateway
@@ -40,16 +45,20 @@ def serve(
     if not config:  # before the embedded models are fetched
         require_keys(host)
     hangups = Hangups()
-    run = run_gateway if workers == 1 else partial(run_workers, workers)
+    start = run_gateway if workers == 1 else partial(run_workers, workers)
     with reserved_port(host, port) as listener:
+
+        def run(read: Callable[[], RouterConfig], note: str | None = None) -> None:
+            start(read if learn is None else lambda: read().learning(learn), listener, hangups, note)
+
         if config:
-            run(partial(load_config, config), listener, hangups)
+            run(partial(load_config, config))
         elif cheap and strong:
             read_config = partial(pair_config, cheap, strong, base_url)
-            run(read_config, listener, hangups, missing_key_note(read_config()))
+            run(read_config, missing_key_note(read_config()))
         else:
             from proberoute.backends.embedded.config import NOMINAL_PRICES_NOTE, embedded_config
             from proberoute.backends.embedded.launch import embedded_models
 
             with embedded_models() as embedded_url:
-                run(partial(embedded_config, embedded_url), listener, hangups, NOMINAL_PRICES_NOTE)
+                run(partial(embedded_config, embedded_url), NOMINAL_PRICES_NOTE)

@@ -39,7 +39,9 @@ def train_on_table(
     # Only now, since a bad table should be refused before any download.
     encoder, starter = load_encoder(), load_probe(STARTER_PROBE)
     with progress_bars() as progress:
-        return fit_probe(examples, encoder, starter, prices, all_answers=answers, progress=progress), prices
+        return fit_probe(
+            examples, encoder, starter, prices, all_answers=answers or None, progress=progress
+        ), prices
 
 
 def encoder_to_train_on(spec: EncoderSpec, server: EncoderServer | None) -> Encoder:

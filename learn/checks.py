@@ -47,7 +47,7 @@ def with_checks(
     probe: Probe,
     examples: Examples,
     prices: Mapping[str, Price | None],
-    all_answers: bool,
+    all_answers: bool | None,
     progress: Progress,
 ) -> Probe:
     """The encoder reads only the answers that plans would check, and only if those are few."""
@@ -89,8 +89,10 @@ def with_checks(
         )
         return replace(probe, checks=checks)
 
+    if all_answers is False:
+        return checked(probe)
     encoded = graded
-    if not all_answers:
+    if all_answers is None:
         probe = checked(probe)
         wanted = _likely_drafters(probe, prices)
         totals = np.cumsum([len(graded[head].rows) for head in wanted])

@@ -37,13 +37,13 @@ def fit_probe(
     starter: Probe | None = None,
     prices: Mapping[str, Price | None] | None = None,
     *,
-    all_answers: bool = False,
+    all_answers: bool | None = None,
     progress: Progress = quiet,
 ) -> Probe:
     """Fit the heads and, if the examples have responses, what plans need. Nothing is printed.
 
     It builds on `starter` if that predicts the examples better. `prices` only say whose answers are worth
-    encoding; `all_answers` encodes every model's.
+    encoding; `all_answers` encodes every model's if true, and none if false.
     """
     probe = _fit_heads(examples, encoder, starter, progress)
     if examples.responses is None:

@@ -1,6 +1,7 @@
 """A label: a prompt, with the answers of the reference and of the backends that may replace it."""
 
 import json
+import sys
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -13,7 +14,8 @@ class LabelledAnswer:
     mean_logprob: float | None = None
     gap: float = 0  # the reference's grade less its own: as judged, or else as guessed from agreement
     fair_gap: float = 0  # right on average: a verdict's surprise counts for the guesses that went unjudged
-    is_guessable: bool = False  # it agreed with another answer, in other words
+    agrees: bool = False  # with another answer, so that it was only judged by chance
+    is_identical: bool = False  # to that answer
     is_judged: bool = False
 
 
@@ -32,6 +34,7 @@ class Label:
     @classmethod
     def from_json(cls, stored: str) -> Self:
         fields = json.loads(stored)
+        fields["instructions"] = sys.intern(fields["instructions"])  # thousands of labels share a few
         return cls(
             **fields | {"answers": {name: LabelledAnswer(**each) for name, each in fields["answers"].items()}}
         )

@@ -1,4 +1,4 @@
-"""Where a route's learning stands, in figures and in one sentence. The page, `report` and `train` use it."""
+"""Where a route's learning stands, in figures and in words, for the page, `report` and `versions`."""
 
 import time
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from proberoute.router.course import (
-    FAIR_TRIAL,
     HORIZON_DAYS,
     Course,
     Event,
@@ -14,13 +13,10 @@ from proberoute.router.course import (
     is_too_thin,
     requests_a_day,
 )
-from proberoute.router.promise import Promise
 from proberoute.router.router import Router
+from proberoute.router.summary import in_points, prospects
 from proberoute.router.watching import Findings, Status
 from proberoute.store.spot_checks import Watch, latest_watches, spend_by_day
-
-LIMITS = (0.005, 0.01, 0.02, 0.05)
-_WORTH_SAYING = 0.05
 
 
 @dataclass(frozen=True)
@@ -65,39 +61,9 @@ def standing_of(watch: Watch, spend: dict[str, float]) -> Standing:
 
 def outlook_of(router: Router) -> Outlook:
     """What a router's evidence proves, and what it would with more labels or under another limit."""
-    promise = promise_of(router)
-    return Outlook(
-        labels=promise.prompts,
-        saving=promise.saving,
-        more_labels=promise.more_prompts,
-        saving_with_more=promise.saving_with_more,
-    )
-
-
-def promise_of(router: Router) -> Promise:
-    assert router.promise
-    return router.promise
-
-
-def outlook_in_words(outlook: Outlook, limit: float) -> str:
-    if outlook.problem:
-        return f"{outlook.labels:,} labels could not be fitted: {outlook.problem}."
-    proven = f"a saving of {outlook.saving:.0%}" if outlook.saving >= 0.005 else "no saving yet"
-    return f"{outlook.labels:,} labels prove {proven} within {_points(limit)}{_prospects(outlook, limit)}."
-
-
-def _prospects(outlook: Outlook, limit: float) -> str:
-    enough, ways = outlook.saving + _WORTH_SAYING, []
-    if outlook.more_labels and outlook.saving_with_more >= enough:
-        ways.append(f"about {outlook.more_labels:,} more labels would give {outlook.saving_with_more:.0%}")
-    looser = [
-        (each, saving)
-        for each, saving in outlook.savings_by_limit.items()
-        if each > limit and saving >= enough
-    ]
-    if looser:
-        ways.append(f"a limit of {_points(min(looser)[0])} would give {min(looser)[1]:.0%}")
-    return f"; {', and '.join(ways)}" if ways else ""
+    promise = router.plans.promise if router.plans else router.promise
+    assert promise
+    return Outlook.of(promise)
 
 
 def _of_course(course: Course, findings: Findings) -> str:
@@ -105,7 +71,7 @@ def _of_course(course: Course, findings: Findings) -> str:
     if findings.is_broken:
         state = f"Version {course.version} broke the promise, so the reference answers"
     elif course.version:
-        state = f"Version {course.version} is proven to save {course.saving:.0%} within {_points(limit)}"
+        state = f"Version {course.version} is proven to save {course.saving:.0%} within {in_points(limit)}"
     else:
         state = "The reference answers" + ("" if course.is_held else " until a saving is proven")
     if course.is_held:
@@ -119,9 +85,8 @@ def _of_course(course: Course, findings: Findings) -> str:
         doing = f"after {course.labels:,} labels, more would not repay their cost yet, so it only watches"
     if outlook and outlook.problem:
         return f"{state}; {doing}; the last fit failed: {outlook.problem}."
-    if outlook is None or not (course.version or outlook.more_labels or outlook.labels >= FAIR_TRIAL):
-        return f"{state}; {doing}."
-    return f"{state}; {doing}{_prospects(outlook.model_copy(update={'saving': course.saving}), limit)}."
+    more = prospects(outlook.model_copy(update={"saving": course.saving}), limit) if outlook else ""
+    return f"{state}; {doing}.{more}"
 
 
 def _of_spot_checks(status: Status) -> str:
@@ -130,7 +95,3 @@ def _of_spot_checks(status: Status) -> str:
     estimate, low, high = (f"{100 * end:z.1f}" for end in vars(status.loss).values())
     broken = ", and the promise is broken" * status.is_broken
     return f"{status.checks:,} spot checks show a loss of {estimate} points ({low} to {high}){broken}."
-
-
-def _points(limit: float) -> str:
-    return f"{100 * limit:g} point" + "s" * (limit != 0.01)

@@ -60,6 +60,13 @@ class SweepCell(_Record):
     auroc_interval: tuple[float, float] | None = None
 
 
+class Proof(_Record):
+    """How strictly a promise must be tested on labels that the gateway made, and looks at again and again."""
+
+    z: float = Field(gt=0)  # standard errors to clear, in place of 1.645
+    heaviest_weight: float = Field(ge=1)  # how many answers one verdict may stand for
+
+
 class ProbeCard(_Record):
     """What a probe reads, what it predicts, and how it was made."""
 
@@ -72,6 +79,7 @@ class ProbeCard(_Record):
     builds_on_starter: bool = False
     stands_for_any_pair: bool = False  # the starter probe: it has never seen the user's models
     credits: tuple[str, ...] = ()
+    proof: Proof | None = None  # None: its labels are looked at once, and all were graded
 
     @property
     def max_output_tokens(self) -> Floats:
@@ -125,7 +133,11 @@ class Probe:
         """A short name that changes whenever the predictions do."""
         parts = self.linear, self.answer_heads, self.checks
         biases = [part.bias.astype(np.float32).tobytes() for part in parts if part]
-        return exact_hashes([self.card.model_dump_json() + b"".join(biases).hex()]).tobytes().hex()
+        return (
+            exact_hashes([self.card.model_dump_json(exclude={"proof"}) + b"".join(biases).hex()])
+            .tobytes()
+            .hex()
+        )
 
     @cached_property
     def encoder(self) -> Encoder:

@@ -1,5 +1,6 @@
 """router.yaml."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -33,6 +34,7 @@ from proberoute.router.section import KeyVariable, Label, Section, read_key
 from proberoute.router.store_config import Cap, CapsConfig, CaptureConfig, StoreConfig
 
 AUTO = "auto"  # the model name that asks for routing
+_NEEDS_A_LIMIT = "learn needs the policy max_quality_loss, since that is what it proves"
 ENCODER_KEY_VARIABLE = "PROBEROUTE_ENCODER_API_KEY"
 _Section = TypeVar("_Section", bound=Section)
 
@@ -281,7 +283,7 @@ class RouterConfig(RouteSettings):
         _require_backend("reference", own.reference, backends)
         _require_backend("passthrough", own.passthrough, backends)
         if self.learn and self.loss_limit is None:
-            raise ValueError("learn needs the policy max_quality_loss, since that is what it proves")
+            raise ValueError(_NEEDS_A_LIMIT)
         if self.loss_header != LossHeader() and self.loss_limit is None:
             raise ValueError("loss_header needs the policy max_quality_loss")
         if self.loss_limit is not None and self.loss_header.min > self.loosest_loss_limit:
@@ -313,6 +315,21 @@ class RouterConfig(RouteSettings):
         names = {each.name for each in backends}
         gone = [key for key in ("reference", "passthrough") if getattr(self, key) not in names]
         return self.model_copy(update={"backends": backends, **dict.fromkeys(gone)})
+
+    def learning(self, daily_cap_usd: float) -> Self:
+        """As `--learn` leaves it."""
+        if not 0 < daily_cap_usd < math.inf:
+            raise ConfigError("--learn takes the most that labels may cost a day, in USD, such as 5")
+        learn = Learn(**dict(self.learn or ()) | {"daily_cap_usd": daily_cap_usd})
+        config = self.model_copy(update={"learn": learn})
+        if any(each.learn and each.loss_limit is None for each in map(config.of_route, config.route_names)):
+            raise ConfigError(f"--{_NEEDS_A_LIMIT}")
+        return config
+
+    @property
+    def text_days(self) -> float:
+        """For how long sampled prompts and answers are kept."""
+        return min(self.capture.keep_days, self.store.keep_days)
 
     @property
     def labelling(self) -> Learn | SpotChecks | None:

@@ -2,14 +2,26 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
+from proberoute.router.promise import Promise
 from proberoute.router.watching import Findings
 
 # The labels at which a probe is fitted. Each fit is one more look at the evidence, so they are few.
-FITS = tuple(round(100 * 1.25**step) for step in range(23))
+FITS = (
+    100,
+    200,
+    350,
+    500,
+    750,
+    *(round(1000 * 1.16**step) for step in range(12)),
+    6500,
+    8000,
+    10_000,
+    13_000,
+)
 LABEL_COST = 1.5  # in answers of the reference
 FAIR_TRIAL = 1000  # with fewer labels, a fit says little of what more would give
 HORIZON_DAYS = 90
@@ -23,13 +35,15 @@ _KEPT_EVENTS = 500
 _CONTENDERS, _FIRST_CUT = 2, 20
 _GAP_SPREAD = 0.55  # the usual standard deviation of the difference between two models' scores
 _POINTS_A_BILL = 0.15  # the accuracy that the reference's whole price is worth, in ranking backends
-_MOST_COST = 0.7  # of all the contenders' answers, against the reference's
+_MOST_COST = (
+    LABEL_COST - 0.5
+)  # of the contenders' answers and verdicts; half of labels must ask the reference
 
 
 def z_for(labels: int) -> float:
     """How many standard errors a fit's test must clear, so that all of FITS together are wrong at most 5%
     of the time. Most of that risk is spent near 3,000 labels, where it buys the most saving."""
-    return 2.25 + 0.35 * abs(math.log(labels / 3000))
+    return 2.2 + 0.35 * abs(math.log(labels / 3000))
 
 
 class Trial(NamedTuple):
@@ -38,11 +52,16 @@ class Trial(NamedTuple):
     asked: int = 0
     gap: float = 0  # 1 where it failed to answer
     cost_usd: float = 0
+    judge_usd: float = 0
     reference_usd: float = 0
 
     @property
     def cost(self) -> float:
         return self.cost_usd / self.reference_usd if self.reference_usd else 0
+
+    @property
+    def label_cost(self) -> float:
+        return (self.cost_usd + self.judge_usd) / self.reference_usd if self.reference_usd else 0
 
     @property
     def merit(self) -> float:
@@ -58,6 +77,16 @@ class Outlook(BaseModel):
     saving_with_more: float = 0  # ...this saving
     savings_by_limit: dict[float, float] = {}
     problem: str | None = None  # why nothing could be fitted
+
+    @classmethod
+    def of(cls, promise: Promise[Any]) -> Self:
+        return cls(
+            labels=promise.prompts,
+            saving=promise.saving,
+            more_labels=promise.more_prompts,
+            saving_with_more=promise.saving_with_more,
+            savings_by_limit=promise.savings_by_limit,
+        )
 
 
 class Event(BaseModel):
@@ -159,7 +188,7 @@ class Course(BaseModel):
         live = {name: trial for name, trial in self.trials.items() if name not in self.dropped}
         ranked = sorted(live, key=lambda name: (live[name].cost >= 1, -live[name].merit))
         if self.labels == FITS[0]:
-            is_affordable = sum(live[name].cost for name in ranked[:_CONTENDERS]) <= _MOST_COST
+            is_affordable = sum(live[name].label_cost for name in ranked[:_CONTENDERS]) <= _MOST_COST
             is_useless = len(ranked) > 1 and live[ranked[1]].gap > 0.9 * live[ranked[1]].asked
             self.dropped += ranked[_CONTENDERS if is_affordable and not is_useless else 1 :]
         elif ranked[_CONTENDERS:]:

@@ -10,7 +10,7 @@ from proberoute.probes.answers.checks import Checks
 from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.answers.signs import Gist
 from proberoute.probes.prediction import Floats
-from proberoute.probes.probe import Probe
+from proberoute.probes.probe import Probe, Proof
 from proberoute.router.moves import Seen, best_steps, utility_after_cap
 from proberoute.router.plan import Draft, Plan, Step
 from proberoute.router.policies import Forecast, PolicyConfig, is_drawn
@@ -40,6 +40,7 @@ class Plans:
         asked: PolicyConfig,
         max_wait_s: float,
         is_required: bool,
+        proof: Proof | None = None,
     ) -> Self | None:
         """None if plans are not expected to beat single calls. The test's result has no part in that."""
         most_tokens = max(int(max_wait_s * TOKENS_A_SECOND), 1)
@@ -53,7 +54,7 @@ class Plans:
             promise = fitted.path(risk_weight=0).keep_budget(asked.max_mean_cost_usd)
             policy = likely = promise.policy
         else:
-            path = replace(fitted.path(risk_weight_for(len(recorded.score))), z=z)
+            path = replace(fitted.path(risk_weight_for(len(recorded.score))), z=z).held_to(proof)
             first = max(int(path.likely_savings(asked.loss_limit, CAUTION).argmax()), 1)
             promise = path.from_shares_of(first).keep_quality(asked.loss_limit)
             policy, likely = promise.policy, path.policies[first]

@@ -8,12 +8,14 @@ import numpy as np
 
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.prediction import Bools, Floats, Ints
+from proberoute.probes.probe import Proof
 from proberoute.router.policies import Forecast, Policy, ReferencePolicy, UtilityPolicy, decide
 
 Z_95 = 1.645  # one-sided
 _WEIGHTS, _EASING_STEPS = 200, 20
 _SHARES = np.geomspace(0.02, 1, 80, endpoint=False)
 _MAX_UPSETS = 80  # with more, the labels can find the right weight better than the predictions can
+_OTHER_LIMITS = (0.005, 0.01, 0.02, 0.05)
 _PLAIN = UtilityPolicy(0)
 _WORTH_ASKING = 0.05  # more labels are suggested when they would save this much more of the bill
 
@@ -47,6 +49,7 @@ class Promise(Generic[AnyPolicy]):
     saving_with_more: float = 0  # ...this saving
     # The policy for another limit of loss, with nothing solved again. None: this is a budget.
     under: Callable[[float], AnyPolicy] | None = field(default=None, compare=False, repr=False)
+    savings_by_limit: dict[float, float] = field(default_factory=dict)  # under each of _OTHER_LIMITS
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Path(Generic[AnyPolicy]):
     squared_cost: Floats
     share: Floats  # of the prompts that a policy routes. The losses above are as if it routed all
     z: float = Z_95
+    heaviest_weight: float = 1
 
     @classmethod
     def of(cls, policies: Sequence[AnyPolicy], outcomes: Iterable[Sequence[Floats]], prompts: int) -> Self:
@@ -85,11 +89,22 @@ class Path(Generic[AnyPolicy]):
     def savings(self) -> Floats:
         return 1 - self.cost_usd / self.cost_usd[0] if self.cost_usd[0] else np.zeros(len(self.cost_usd))
 
+    def held_to(self, proof: Proof | None) -> Self:
+        """Each reason for a higher z multiplies the risk, so their squares add."""
+        if proof is None:
+            return self
+        return replace(
+            self, z=(self.z**2 + proof.z**2 - Z_95**2) ** 0.5, heaviest_weight=proof.heaviest_weight
+        )
+
     def likely_savings(self, max_loss: float, caution: float = 0) -> Floats:
         """What the largest share of each policy that the test is predicted to allow would save."""
         shares = np.append(_SHARES, 1)[:, None]
         loss = self.predicted_loss + caution * np.sqrt(self.upsets.clip(min=0) / self.prompts)
-        allowed = is_within(max_loss / shares, loss, self.upsets, self.prompts, self.z) * shares
+        allowed = (
+            is_within(max_loss / shares, loss, self.upsets, self.prompts, self.z, self.heaviest_weight)
+            * shares
+        )
         savings: Floats = allowed.max(axis=0) * self.savings
         return savings
 
@@ -111,7 +126,10 @@ class Path(Generic[AnyPolicy]):
     def keep_quality(self, max_loss: float) -> Promise[AnyPolicy]:
         """The cheapest policy whose loss against the reference is within `max_loss`, at 95% confidence."""
         step, prompts = self._proven(max_loss, self.loss, self.prompts), self.prompts
-        promise = replace(self._promise(step), under=self._proven_policy)
+        by_limit = {
+            each: float(self.savings[self._proven(each, self.loss, prompts)]) for each in _OTHER_LIMITS
+        }
+        promise = replace(self._promise(step), under=self._proven_policy, savings_by_limit=by_limit)
         likely_loss = (self.loss + self.predicted_loss) / 2  # the one is noisy, the other hopeful
         for enough in (2 * prompts, 4 * prompts, 10 * prompts, max(20 * prompts, 2000)):
             saving = float(self.savings[self._proven(max_loss, likely_loss, enough)])
@@ -137,7 +155,9 @@ class Path(Generic[AnyPolicy]):
 
     def _proven(self, max_loss: float, loss: Floats, prompts: int) -> int:
         return self._cheapest_of(
-            is_within(max_loss / self.share, loss, self.squared_loss, prompts, self.z)[1:]
+            is_within(max_loss / self.share, loss, self.squared_loss, prompts, self.z, self.heaviest_weight)[
+                1:
+            ]
         )
 
     def _proven_policy(self, max_loss: float) -> AnyPolicy:
@@ -159,7 +179,12 @@ class Path(Generic[AnyPolicy]):
 
 
 def is_within(
-    max_loss: float | Floats, loss: Floats, squared_loss: Floats, prompts: int, z: float = Z_95
+    max_loss: float | Floats,
+    loss: Floats,
+    squared_loss: Floats,
+    prompts: int,
+    z: float = Z_95,
+    heaviest_weight: float = 1,
 ) -> Bools:
     """A score test that the true mean loss is under `max_loss`, from the means of a loss and its square.
 
@@ -173,6 +198,10 @@ def is_within(
     wins = (np.sqrt(tilt**2 + 8 * seen_wins * max_loss * np.maximum(1 - max_loss, 0)) - tilt) / 4
     variance = np.maximum(np.minimum(squared_loss + slack, 2 * wins + max_loss) - max_loss**2, 0)
     within: Bools = prompts * slack - 0.5 > z * np.sqrt(prompts * variance)  # 0.5: losses are counts
+    if heaviest_weight > 1:
+        # A loss may also hide among the answers that went unjudged. This is the likelihood ratio against it.
+        bet = np.clip(slack / (variance + 1e-12), 0, 1 / heaviest_weight)
+        within &= prompts * bet * (2 * slack - bet * variance) > z**2
     return within
 
 
@@ -181,12 +210,16 @@ def risk_weight_for(prompts: int) -> float:
     return float(4 / prompts**0.5)
 
 
-def keep_quality(evidence: Evidence, max_loss: float, cost_cap_usd: float) -> Promise[Policy]:
+def keep_quality(
+    evidence: Evidence, max_loss: float, cost_cap_usd: float, proof: Proof | None = None
+) -> Promise[Policy]:
     """For single calls, as are the next two."""
     start = UtilityPolicy(0, cost_cap_usd, risk_weight_for(len(evidence.score)))
     # Even a cost weight of zero can lose too much, so the first policies charge more for risk.
     risks = np.geomspace(max(1, start.risk_weight), start.risk_weight, _EASING_STEPS, endpoint=False)
-    path = _path(evidence, start, [replace(start, risk_weight=risk) for risk in risks.tolist()])
+    path = _path(evidence, start, [replace(start, risk_weight=risk) for risk in risks.tolist()]).held_to(
+        proof
+    )
     savings = np.where(path.upsets * path.prompts <= _MAX_UPSETS, path.likely_savings(max_loss), 0)
     return path.from_shares_of(int(savings.argmax())).keep_quality(max_loss)
 

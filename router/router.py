@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
@@ -264,7 +264,8 @@ class Router:
             return self.promise.policy
         # The promise was not tested on dearer requests than these, so they get no extra push to go cheap.
         # The starter probe knows nothing of the user's request sizes, so there size gives no push at all.
-        solve, quantile = (aim_at_quality, 0) if self.probe.card.stands_for_any_pair else (keep_quality, 0.95)
+        keep = partial(keep_quality, proof=self.probe.card.proof)
+        solve, quantile = (aim_at_quality, 0) if self.probe.card.stands_for_any_pair else (keep, 0.95)
         forecast = evidence.forecast
         cap_usd = float(np.quantile(forecast.cost_usd[:, forecast.reference], quantile))
         self.promise = solve(evidence, asked.loss_limit, cap_usd or np.inf)
@@ -285,7 +286,9 @@ class Router:
         recorded = Recorded.of(evidence, checks, self.heads, self.prices, shortlist.drafters).take(
             shortlist.rows
         )
-        return Plans.settle(recorded, shortlist, self.asked, self.max_wait_s, bool(self.verify))
+        return Plans.settle(
+            recorded, shortlist, self.asked, self.max_wait_s, bool(self.verify), self.probe.card.proof
+        )
 
     def _without_dearer_twins(self, evidence: Evidence) -> Evidence:
         """Of backends that share a head only the cheapest is ever chosen, so the others need no testing."""

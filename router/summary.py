@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from proberoute.router.course import Outlook
 from proberoute.router.plans import Plans
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.promise import Promise
 from proberoute.router.tally import TOKENS_A_SECOND
 
 _FEW_PROMPTS = 1000
+_WORTH_SAYING = 0.05  # of the bill
 
 
 def summarise(
@@ -59,8 +61,7 @@ def _policy_in_words(
     if asked.max_mean_cost_usd is not None:
         limit = f"a mean of at most ${asked.max_mean_cost_usd:g} a request"
     else:
-        points = round(asked.loss_limit * 100, 6)
-        limit = f"at most {points:g} point{'s' * (points != 1)} of accuracy lost against {reference}"
+        limit = f"at most {in_points(asked.loss_limit)} of accuracy lost against {reference}"
     result, share = _result_of(promise), getattr(promise.policy, "share", 0)
     if not share:
         result = f"no cheaper routing can be shown to keep that, so everything goes to {reference}"
@@ -78,10 +79,24 @@ def _policy_in_words(
         summary += f" With so few labelled prompts, only {drawn} may leave {reference}."
     if not promise.more_prompts and not promise.saving and promise.prompts < _FEW_PROMPTS:
         summary += f" A saving usually takes {_FEW_PROMPTS:,} labelled prompts or more."
-    elif promise.more_prompts:
-        more = float(f"{promise.more_prompts:.2g}")
-        summary += f" About {more:,.0f} more labelled prompts might save {promise.saving_with_more:.0%}."
-    return summary
+    return summary + prospects(Outlook.of(promise), asked.loss_limit)
+
+
+def prospects(outlook: Outlook, limit: float) -> str:
+    """What more labels, or a looser limit, would add. The gateway's learning says it in the same words."""
+    enough, words = outlook.saving + _WORTH_SAYING, ""
+    if outlook.more_labels and outlook.saving_with_more >= enough:
+        more = float(f"{outlook.more_labels:.2g}")
+        words += f" About {more:,.0f} more labelled prompts might save {outlook.saving_with_more:.0%}."
+    for looser, saving in sorted(outlook.savings_by_limit.items()):
+        if looser > limit and saving >= enough:
+            return f"{words} A limit of {in_points(looser)} would save {saving:.0%}."
+    return words
+
+
+def in_points(limit: float) -> str:
+    points = round(limit * 100, 6)
+    return f"{points:g} point{'s' * (points != 1)}"
 
 
 def _result_of(promise: Promise[Any]) -> str:

@@ -33,7 +33,7 @@ def newest_labels(
 ) -> Iterator[tuple[float, str]]:
     own = select(labels.c.time, labels.c.label).where(labels.c.evidence == evidence, labels.c.expires > now)
     query = own.order_by(labels.c.time.desc()).limit(most)
-    yield from connection.execute(query, execution_options={"yield_per": 200}).tuples()
+    yield from connection.execute(query, execution_options={"yield_per": 200})
 
 
 def add_version(connection: Connection, evidence: str, number: int, card: bytes, tensors: bytes) -> None:
@@ -44,4 +44,4 @@ def add_version(connection: Connection, evidence: str, number: int, card: bytes,
 
 def read_version(connection: Connection, evidence: str, number: int) -> tuple[bytes, bytes] | None:
     own = versions.c.evidence == evidence, versions.c.number == number
-    return connection.execute(select(versions.c.card, versions.c.tensors).where(*own)).tuples().first()
+    return connection.execute(select(versions.c.card, versions.c.tensors).where(*own)).first()

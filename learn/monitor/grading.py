@@ -5,6 +5,8 @@ they are judged less often, never skipped, and each verdict stands for those tha
 """
 
 import random
+import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -18,6 +20,7 @@ Verdict = Callable[[str, str], Awaitable[tuple[bool, bool]]]
 
 REPEAT_CHANCE = 0.06  # of judging a label's first pair again in the other order, to measure the judge
 _READ_CHARS = 4096
+_STATES_AN_ANSWER = re.compile(r"answer\W{0,3}(?: is\b|:)", re.IGNORECASE)
 
 
 class Gap(NamedTuple):
@@ -25,7 +28,8 @@ class Gap(NamedTuple):
 
     guess: float  # from the answer that it agrees with
     judge_chance: float
-    is_identical: bool = False  # to that answer, so that no verdict can tell them apart
+    agrees: bool
+    is_identical: bool  # to that answer, so that no verdict can tell them apart
     scores: tuple[float, float] | None = None  # its own and the reference's. None: it was not judged
 
     @property
@@ -47,7 +51,7 @@ class Grading:
     gaps: dict[str, Gap] = field(default_factory=dict)
     audits: list[bool] = field(default_factory=list)
     repeats: list[tuple[Grades, Grades]] = field(default_factory=list)
-    verdicts: int = 0  # that were asked for
+    verdicts: Counter[str] = field(default_factory=Counter)  # that were asked for, by backend
 
     @property
     def reference_score(self) -> float | None:
@@ -64,20 +68,20 @@ class Grading:
                 (other == text, gap) for other, its, gap in known if other == text or (claim and claim == its)
             ]
             is_identical, guess = max(alike, key=lambda each: each[0], default=(False, 0))
-            gap = Gap(guess, self.audit_chance if alike else 1, is_identical)
+            gap = Gap(guess, self.audit_chance if alike else 1, bool(alike), is_identical)
             if self.chance.random() < gap.judge_chance:
-                gap = gap._replace(scores=await self._scores(text, reference))
+                gap = gap._replace(scores=await self._scores(name, text, reference))
                 if alike:
                     self.audits.append(gap.likeliest != guess)
             self.gaps[name] = gap
             if not alike:
                 known.append((text, claim, gap.likeliest))
 
-    async def _scores(self, answer: str, reference: str) -> tuple[float, float]:
+    async def _scores(self, name: str, answer: str, reference: str) -> tuple[float, float]:
         """Judges favour a position, so the order is drawn."""
 
         async def judged(answer_first: bool) -> tuple[bool, ...]:
-            self.verdicts += 1
+            self.verdicts[name] += 1
             if answer_first:
                 return await self.verdict(answer, reference)
             return (await self.verdict(reference, answer))[::-1]
@@ -92,7 +96,11 @@ class Grading:
         return fmean(grades[0]), fmean(grades[1])
 
     def _claim(self, text: str) -> str | None:
+        """None: it agrees with no other answer. One that changes its answer may well not mean the last."""
         if self.is_structured:
             return None
-        found = final_answer(ends_of(text, _READ_CHARS), ends_of(self.question, _READ_CHARS))
-        return found and found.claim
+        text, question = ends_of(text, _READ_CHARS), ends_of(self.question, _READ_CHARS)
+        ends = [stated.start() for stated in _STATES_AN_ANSWER.finditer(text)][1:][-1:]
+        finals = [final_answer(text[:end], question) for end in [len(text), *ends]]
+        claims = {found and found.claim for found in finals}
+        return claims.pop() if len(claims) == 1 else None

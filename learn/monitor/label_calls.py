@@ -46,6 +46,7 @@ class LabelCalls:
         self._request, self._served, self._route, self._judge = request, served, route, judge
         self.answers: dict[str, Draft | None] = dict(served.drafts)  # None: it failed
         self.receipts: list[Receipt] = []
+        self.judge_usd = 0.0
         self._answer_receipts = list(served.receipts)
 
         body = {name: value for name, value in request.body.items() if name not in _LEFT_OUT}
@@ -122,7 +123,8 @@ class LabelCalls:
         try:
             await attempt.complete()
         finally:
-            self.receipts.append(attempt.receipt())
+            self.receipts.append(receipt := attempt.receipt())
+            self.judge_usd += receipt.cost_usd or 0
         if attempt.fault or not attempt.reading.finishes:
             raise NoLabel("failed")
         if (verdict := read_verdict(attempt.answer.text or "", WHICH_ARE_RIGHT)) is None:

@@ -30,7 +30,7 @@ _KEPT_PARAMS = (
     "output_format",
 )
 _MOST_PARAMS_BYTES = 2**17
-_SAME = Gap(0, 1, is_identical=True)
+_SAME = Gap(0, 1, agrees=True, is_identical=True)
 
 
 def list_price(backend: Backend) -> float:
@@ -64,7 +64,8 @@ class Labelling:
         route, plan = self._route, self._trace.plan.proposed or self._trace.plan
         if not (plan.candidates or plan.reason == UNPROVEN) or not self._can_answer(route.reference):
             return []
-        cheaper = (each for each in route.backends.values() if list_price(each) < list_price(route.reference))
+        by_price = sorted(route.backends.values(), key=list_price)
+        cheaper = (each for each in by_price if list_price(each) < list_price(route.reference))
         return [each.name for each in cheaper if each.name not in dropped and self._can_answer(each)]
 
     def prepare(self, contenders: list[str]) -> float:
@@ -102,7 +103,7 @@ class Labelling:
         names = [self._reference, *filter(None, [self.tested]), *self._contenders]
         texts = {name: answer.text for name in names if (answer := answers[name])}
         await self._grading.grade(texts.pop(self._reference), texts)
-        return self._grading.verdicts > 0
+        return bool(self._grading.verdicts)
 
     def write_to(self, record: SpotCheck) -> None:
         grading, answers = self._grading, self.calls.answers
@@ -118,9 +119,8 @@ class Labelling:
                 record.score, record.reference_score = gap.scores
                 record.output_tokens, record.reference_output_tokens = own.output_tokens, theirs.output_tokens
         if self._contenders:
-            config = self._route.config
             record.label = self._label().to_json()
-            record.label_expires = record.time + min(config.capture.keep_days, config.store.keep_days) * DAY_S
+            record.label_expires = record.time + self._route.config.text_days * DAY_S
             record.trials = {name: self._trial(name) for name in self._contenders}
 
     def _label(self) -> Label:
@@ -135,13 +135,14 @@ class Labelling:
                     draft.mean_logprob,
                     gap.likeliest,
                     gap.fair,
-                    is_guessable=gap.judge_chance < 1 and not gap.is_identical,
+                    gap.agrees,
+                    gap.is_identical,
                     is_judged=gap.scores is not None,
                 )
         params = {name: request.body[name] for name in _KEPT_PARAMS if name in request.body}
         return Label(
             ends_of(request.text, 2 * KEPT_CHARS),
-            "",
+            request.instructions,
             params if len(encode_json(params)) <= _MOST_PARAMS_BYTES else {},
             request.input_tokens,
             answers,
@@ -152,8 +153,9 @@ class Labelling:
         own, reference = (
             sum(each.cost_usd or 0 for each in self.calls.receipts_of(one)) for one in (name, self._reference)
         )
-        gap = self._grading.gaps.get(name)
-        return Trial(1, gap.likeliest if gap else 1, own, reference)
+        gap, verdicts = self._grading.gaps.get(name), self._grading.verdicts
+        judge_usd = self.calls.judge_usd * verdicts[name] / (verdicts.total() or 1)
+        return Trial(1, gap.likeliest if gap else 1, own, judge_usd, reference)
 
     def _can_answer(self, backend: Backend) -> bool:
         return backend.understands(self._request) and backend.has_room(self._request)

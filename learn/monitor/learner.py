@@ -1,8 +1,10 @@
 """A worker's part in learning: serve the version that the store names, and start a fit when one is due."""
 
 import asyncio
+import os
 import pickle
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Callable
@@ -13,13 +15,15 @@ from proberoute.engine.route import Route
 from proberoute.learn.monitor.ledger import Ledger
 from proberoute.learn.versions import FitJob, load_version, router_of
 from proberoute.probes.errors import ProberouteError
+from proberoute.store.clock import DAY_S
 from proberoute.store.database import StoreError
 from proberoute.store.spot_checks import claim_fitting
 from proberoute.store.store import Store
 
-FITTER = (sys.executable, "-P", "-m", "proberoute.learn.fitter")
+FITTER = (sys.executable, "-P", "-W", "ignore", "-m", "proberoute.learn.fitter")
 CLAIM_S = 10  # after which another process takes over from one that died
 RETRY_S = 30
+_HEAD_START_S = 3  # for the process that fitted last, since it has the encodings
 
 
 class Learner:
@@ -28,24 +32,37 @@ class Learner:
     def __init__(self, route: Route, ledger: Ledger, store: Store, serve: Callable[[Route], None]) -> None:
         """Blocks to load the version in use."""
         self._first, self._ledger, self._store, self._serve = route, ledger, store, serve
+        self.job = FitJob(route.config, route.reference.name, route.name, ledger.evidence)
         self._name = uuid.uuid4().hex
         self._load_after = self._fit_after = 0.0
         self._failed_fits = 0
         self._own_fit: asyncio.Task[None] | None = None
+        self._encodings: tempfile.TemporaryDirectory[str] | None = None  # of the labels, from fit to fit
+        self._encoded_at = 0.0
         self._switch(*self._load(self._wanted))
 
     async def tick(self) -> None:
         now = time.monotonic()
         if self._wanted != self.version and now >= self._load_after:
             self._switch(*await asyncio.to_thread(self._load, self._wanted))
-        is_due = self._ledger.course and self._ledger.course.is_fit_due and now >= self._fit_after
-        if is_due and (Learner._fitting is None or Learner._fitting.done()):
+        course = self._ledger.course
+        if not course or (Learner._fitting and not Learner._fitting.done()):
+            return
+        if (
+            not (course.is_labelling or course.is_fit_due)
+            or now > self._encoded_at + self._first.config.text_days * DAY_S
+        ):
+            self._forget_encodings()  # they reveal much of the text, so they must not outlive it
+        if course.is_fit_due and now >= self._fit_after:
             Learner._fitting = self._own_fit = asyncio.create_task(self._fit())
+        elif course.fitted_at and not (course.is_fit_due or self._encodings):
+            self._fit_after = max(self._fit_after, now + _HEAD_START_S)
 
     async def aclose(self) -> None:
         if self._own_fit:
             self._own_fit.cancel()
             await asyncio.wait([self._own_fit])
+        self._forget_encodings()
 
     @property
     def _wanted(self) -> int:
@@ -79,19 +96,21 @@ class Learner:
         if not await self._claim(CLAIM_S):
             return
         route, started = self._first, time.monotonic()
-        job = FitJob(route.config, route.reference.name, route.name, self._ledger.evidence)
         pipe = asyncio.subprocess.PIPE
         try:
+            if not self._encodings:
+                self._encodings, self._encoded_at = tempfile.TemporaryDirectory(prefix="proberoute-"), started
+            variables = os.environ | {"PROBEROUTE_CACHE": self._encodings.name, "OMP_NUM_THREADS": "1"}
             # In a session of its own, a terminal's signals miss it. It ends when its input does.
             process = await asyncio.create_subprocess_exec(
-                *FITTER, stdin=pipe, stdout=pipe, start_new_session=True
+                *FITTER, stdin=pipe, stdout=pipe, env=variables, start_new_session=True
             )
         except OSError as error:
             self._note_failure(str(error))
             return
         assert process.stdin and process.stdout
         try:
-            process.stdin.write(pickle.dumps(job))
+            process.stdin.write(pickle.dumps(self.job))
             ended = asyncio.ensure_future(process.wait())
             while not (await asyncio.wait([ended], timeout=CLAIM_S / 4))[0]:
                 await self._claim(CLAIM_S)
@@ -106,6 +125,11 @@ class Learner:
             process.stdin.close()
             await process.wait()
             await self._claim(0)
+
+    def _forget_encodings(self) -> None:
+        if self._encodings:
+            self._encodings.cleanup()
+            self._encodings = None
 
     def _note_failure(self, error: str) -> None:
         self._fit_after = time.monotonic() + RETRY_S * 2 ** min(self._failed_fits, 7)

@@ -9,7 +9,7 @@ _WATCH_COST = 0.03  # of the reference's bill. Bursts add about a third
 _MOST_WATCH_RATE = 0.1
 _FIRST_CHECK_COST = 1.5  # in answers of the reference, until some have been paid for
 _OVERDRAFT = 40  # also in those
-_LEAST_AUDIT_CHANCE = 0.15
+_LEAST_AUDIT_CHANCE, _MOST_AUDIT_CHANCE = 0.15, 0.35  # with a judge at the reference's price
 
 
 def watch_rate(findings: Findings, most: float) -> float:
@@ -39,10 +39,9 @@ def audit_chance(findings: Findings, judge_cost: float = 1) -> float:
     """
     if findings.is_broken:  # a retreat must not end on a loss that agreement hides
         return 1
-    upsets = findings.audit_upsets + 2 / (findings.audits + 1)
-    return min(
-        max(0.8 * math.sqrt(upsets), _LEAST_AUDIT_CHANCE) / math.sqrt(min(max(judge_cost, 0.01), 1)), 1
-    )
+    upsets = findings.audit_upsets + 0.1 / (findings.audits + 1)
+    chance = min(max(2.5 * math.sqrt(upsets), _LEAST_AUDIT_CHANCE), _MOST_AUDIT_CHANCE)
+    return min(chance / math.sqrt(min(max(judge_cost, 0.01), 1)), 1)
 
 
 def paced_probability(rate: float, left_usd: float, hourly_demand_usd: float, hours_left: float) -> float:

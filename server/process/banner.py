@@ -19,8 +19,13 @@ _CLIENTS = {"chat": "Chat (opencode)", "responses": "Responses (Codex)", "messag
 
 
 def recording_summary(config: RouterConfig) -> str:
-    rate, days = config.capture.sample_rate, min(config.capture.keep_days, config.store.keep_days)
-    texts = f"{rate * 100:g}% of prompts and answers for {days:g} days" if rate else "no prompts or answers"
+    kept = [f"{config.capture.sample_rate * 100:g}% of"] * bool(config.capture.sample_rate)
+    kept += ["the labelled"] * _learns(config)
+    texts = (
+        f"{' and '.join(kept)} prompts and answers for {config.text_days:g} days"
+        if kept
+        else "no prompts or answers"
+    )
     return f"{Database(config.store).name} keeps records for {config.store.keep_days:g} days, and {texts}."
 
 
@@ -33,6 +38,10 @@ def clients_summary(backend: BackendConfig, reference: BackendConfig) -> str:
     if backend.name != reference.name and not shares_state(backend, reference, "responses"):
         summary += "; of routed Responses, only those with `store: false`"
     return summary
+
+
+def _learns(config: RouterConfig) -> bool:
+    return any(config.of_route(name).learn for name in config.route_names)
 
 
 def banner(setup: Setup, listener: socket.socket, note: str | None) -> str:
@@ -74,13 +83,25 @@ def _facts(setup: Setup) -> Iterator[str]:
         yield from (indent + fact for fact in _route_facts(setup, name, own))
     yield from (f"Key {key_summary(key)}" for key in setup.named_keys)
     yield recording_summary(config)
+    if not _learns(config):
+        yield (
+            "Learning is off, since it spends money and keeps a sample of text. "
+            "To fit routing to your traffic, add --learn 5 (USD a day)."
+        )
 
 
 def _route_facts(setup: Setup, name: str, config: RouterConfig) -> Iterator[str]:
-    yield setup.routers[name].summary
+    if learn := config.learn:
+        yield (
+            f"Learning is on: {_reference(setup, name)} answers, except where routing is proven to lose "
+            f"at most {config.policy.loss_limit:.1%} of accuracy. Labels cost up to "
+            f"${learn.daily_cap_usd:g} a day, and keep the text of up to {learn.rate:.0%} of requests."
+        )
+    else:
+        yield setup.routers[name].summary
     if config.shadow:
         yield f"Shadow mode: {_reference(setup, name)} answers, and routing is only recorded."
-    if spot := config.spot_checks:
+    if (spot := config.spot_checks) and not learn:
         share = f"{spot.rate * 100:g}%" if spot.rate else "a sample"
         yield f"Spot checks: {share} of cheap answers, ${spot.daily_cap_usd:g} a day."
 

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.learning import tables_of
-from benchmarks.learning_world import World
+from benchmarks.scored_traffic import tables_of
+from benchmarks.scored_traffic_world import World
 from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import read_prompts, read_results
 from proberoute.lab.tables.writing import write_table

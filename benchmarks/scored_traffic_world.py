@@ -15,6 +15,7 @@ from proberoute.lab import train
 from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import read_results
 from proberoute.lab.tables.writing import write_table
+from proberoute.learn import fit
 from proberoute.probes.encoder import POOLINGS, Encoder
 from proberoute.probes.heads import sigmoid
 from proberoute.probes.prediction import Floats
@@ -99,7 +100,7 @@ class World:
             known_states=lambda: self.states[0],
             server=None,
         )
-        with patch.object(train, "cached_states", lambda _, texts, *__: self._states_of(texts)):
+        with patch.object(fit, "cached_states", lambda _, texts, *__, **___: self._states_of(texts)):
             return train.train_probe(training_examples(read_results(path, MODELS)), cast(Encoder, encoder))
 
     def measure(self, probe: Probe) -> dict[str, float]:
