@@ -20,6 +20,7 @@ def collect(
         Literal["success_rate", "greedy", "maj_at_k", "pass_at_k"], Option(help="What becomes the score.")
     ] = "success_rate",
     backends: Annotated[str, Option(help="Ask only these backends, as A,B.", show_default=False)] = "",
+    route: Annotated[str, Option(help="Ask this route's backends, with its reference.")] = "auto",
     temperature: Annotated[float | None, Option(min=0, help="Default: the backend's own.")] = None,
     max_tokens: Annotated[
         int | None, Option(min=1, help="The longest answer. Default: the backend's own.")
@@ -48,4 +49,4 @@ def collect(
         concurrency=concurrency,
         requests_per_minute=requests_per_minute,
     )
-    run_collect(prompts, load_config(config), out, options)
+    run_collect(prompts, load_config(config).of_route(route), out, options)

@@ -174,8 +174,8 @@ def _offline_route(whole: RouterConfig, name: str) -> Route:
     config, probe = load_route(whole, name)
     if config.learn:
         raise ConfigError(
-            f"the route {name} learns, and its probe is in the store; write that out as a folder, "
-            "and give it as the `probe` of a route with `learn: null`"
+            f"the route {name} learns, and its probe is in the store; write it to a folder with "
+            "`proberoute versions --out`, and give that as the `probe` of a route with `learn: null`"
         )
     single = [each for each in config.backends if not each.samples]
     if config.reference not in (None, *(each.name for each in single)) or not single:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from itertools import count
 
 import stamina
 
@@ -33,6 +34,7 @@ class Caller:
         self.price = backend.resolved_price()
         self._journal, self._budget, self._pace = journal, budget, pace
         self._under_way: dict[bytes, asyncio.Task[Answer]] = {}
+        self._calls = count()
         self._failures_in_a_row = 0
         self._limited_since: float | None = None
 
@@ -48,10 +50,11 @@ class Caller:
 
     async def _call_with_retries(self, call: Call) -> Answer:
         retries = stamina.retry_context(self._worth_retrying, ATTEMPTS, timeout=None, wait_initial=0.5)
+        turns = count(next(self._calls))  # calls take the deployments in turn, and a retry takes the next
         try:
             async for attempt in retries:
                 with attempt:
-                    while (answer := await self._call(call)) is None:
+                    while (answer := await self._call(call, next(turns))) is None:
                         pass
         except _MayPass as failure:
             self._failures_in_a_row += 1
@@ -65,13 +68,15 @@ class Caller:
     def _worth_retrying(self, error: BaseException) -> bool:
         return isinstance(error, _MayPass) and self._failures_in_a_row < STOP_RETRYING_AFTER
 
-    async def _call(self, call: Call) -> Answer | None:
+    async def _call(self, call: Call, turn: int) -> Answer | None:
         """None when the backend asks us to slow down, which uses up no attempt."""
         async with self._pace.turn(self._check) as started:
             expected_usd = self._budget.expected_usage(call).cost_usd(self.price)
             async with self._budget.reserve(expected_usd):
                 # The body is already as this backend wants it, since the journal knows a call by its body.
-                attempt = Attempt(ModelRequest(CHAT, call.body), self.client)
+                place = self.client.deployments[turn % len(self.client.deployments)]
+                request = ModelRequest(CHAT, call.body | {"model": place.config.model})
+                attempt = Attempt(request, self.client, place)
                 await attempt.complete()
                 if answer := answer_of(attempt):
                     self._budget.pay_for(call, answer)

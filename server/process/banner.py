@@ -76,11 +76,15 @@ def _facts(setup: Setup) -> Iterator[str]:
             f"a million tokens, {places}" + (" (reference)" if backend.name == reference else "")
         )
         yield f"{'':{width}}  {clients_summary(backend, reference_for(setup, backend))}"
+    said: dict[tuple[str, ...], str] = {}
     for name, own in setup.configs.items():
         if config.routes or top.models:
             yield f"Route {route_summary(setup, name)}"
         indent = "  " if config.routes else ""
-        yield from (indent + fact for fact in _route_facts(setup, name, own))
+        facts = tuple(_route_facts(setup, name, own))
+        if (first := said.setdefault(facts, name)) != name and not own.labelling:  # daily caps add up
+            facts = (f"As for {first}.",)
+        yield from (indent + fact for fact in facts)
     yield from (f"Key {key_summary(key)}" for key in setup.named_keys)
     yield recording_summary(config)
     if not _learns(config):
