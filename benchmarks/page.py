@@ -24,7 +24,7 @@ from proberoute.store.reading import Window
 from proberoute.store.records import add_records
 from proberoute.store.schema import requests
 from proberoute.store.sums import newest_records
-from proberoute.store.totals import HOUR_S, rebuild_totals, totals
+from proberoute.store.totals import HOUR_S, totals
 
 BATCH = 100
 # Each request has one of eight outcomes and one of the keys, so every hour holds many kinds.
@@ -102,9 +102,8 @@ def measure(database: Database) -> None:
     with_totals_s = write_s()
     with database.transaction() as connection:
         connection.execute(text("DROP TRIGGER requests_insert" + ("" if database.file else " ON requests")))
-    print(f"writing a record: {with_totals_s * 1e6:.0f} µs, and {write_s() * 1e6:.0f} without the totals")
-    with database.transaction() as connection:
-        rebuild_totals(connection)
+        connection.execute(text("DROP INDEX ix_requests_client"))  # which finds a key's recent requests
+    print(f"writing a record: {with_totals_s * 1e6:.0f} µs, and {write_s() * 1e6:.0f} without the page")
 
 
 def main() -> None:

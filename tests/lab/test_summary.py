@@ -1,14 +1,19 @@
 """What a report opens with: one verdict, and one saving in dollars."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from proberoute.lab.evaluation.evaluation import evaluate_probe
 from proberoute.lab.report.page import write_report
 from proberoute.lab.report.text import as_verdict
+from proberoute.lab.tables import read_results
+from proberoute.probes.answers.checks import Checks
+from proberoute.probes.answers.heads import AnswerHeads
 from proberoute.router.prices import Price
-from tests.lab.evaluation_cases import half_easy
+from tests.lab.evaluation_cases import PRICES, Case, half_easy, neutral_texts
 from tests.lab.test_comparison import ROWS, believing
 
 
@@ -58,3 +63,19 @@ def test_cached_tokens_are_priced_as_cached_and_only_once(tmp_path, is_recorded)
     found = case.evaluate(prices={} if is_recorded else prices, monthly_requests=1)
     assert found.summary.reference_usd == pytest.approx(strong_usd.mean())
     assert found.backends[0].price["input"] == pytest.approx(10)
+
+
+def test_with_plans_the_tasks_and_the_comparison_give_the_headlines_saving(tmp_path):
+    scores, predicted = (
+        {"cheap": np.arange(400) % 5 < 3, "strong": np.ones(400)},
+        {"cheap": 0.6, "strong": 0.99},
+    )
+    case = Case(tmp_path, neutral_texts(400), scores, predicted, response="An answer.", task="all")
+    score, nothing = case.probe.held_out.score * [1, np.nan], np.zeros(1)
+    heads = AnswerHeads(nothing, np.array([[0, 0], [np.nan] * 2]), score, 0.01 + 0.98 * score, nothing)
+    checking = replace(case.probe, answer_heads=heads, checks=Checks.of_answer_heads(heads))
+    case.table.write_parquet(case.path)
+    found = evaluate_probe(read_results(case.path, responses=True), checking, PRICES, None, 0.03, case.probe)
+    savings = [found.summary.outcome, found.tasks[0].routed, found.comparison.new.promise]
+    assert [each.saving.value for each in savings] == pytest.approx([0.5] * 3)
+    assert found.summary.headline.startswith("Promote") and found.verify.prompt_alone.saving.value < 0.1
