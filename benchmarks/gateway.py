@@ -74,9 +74,9 @@ SAME_API = (
     (Load("100 chunks, 20 ms apart", stream=True, pause_s=0.02), 96),
 )
 TRANSLATED = tuple(
-    (replace(load, name=f"`{path}`, {load.name}", path=path), count)
+    (replace(load, name=f"`{path}`, {load.name}", path=path), 64)
     for path in ("/messages", "/responses")
-    for load, count in SAME_API[1:]
+    for load, _ in SAME_API[1:]
 )
 
 
