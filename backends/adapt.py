@@ -4,6 +4,7 @@ import hashlib
 import re
 from typing import Any
 
+from proberoute.backends.apis.api import OUTPUT_LIMITS
 from proberoute.backends.reasoning import effort_of, fit_reasoning, with_effort
 from proberoute.router.config import BackendConfig
 from proberoute.router.known import (
@@ -12,6 +13,7 @@ from proberoute.router.known import (
     claude_version,
     is_mistral,
     is_reasoning_model,
+    known_output_limit,
     refused_params,
 )
 
@@ -43,6 +45,9 @@ def adapt_body(backend: BackendConfig, body: Json, api: ApiName = "chat") -> tup
     body = _merged(body, params)
 
     dropped = [name for name in backend.drop if name not in params and body.pop(name, None) is not None]
+    if most := known_output_limit(backend.model):
+        over = [name for name in OUTPUT_LIMITS if isinstance(body.get(name), int) and body[name] > most]
+        body, dropped = body | dict.fromkeys(over, most), dropped + over
     body, fitted = fit_reasoning(backend.model, body, api)
     refused = [*backend.host.refuses, *refused_params(backend.model, effort_of(body, api))]
     if (claude_version(backend.model) or 0) >= 4.1 and body.get("temperature") is not None:

@@ -18,7 +18,14 @@ from proberoute.backends.translate.translation import Translation
 from proberoute.backends.usage import Usage
 from proberoute.probes.conversation import person_text
 from proberoute.router.config import BackendConfig, Faults
-from proberoute.router.known import MEDIA, ApiName, claude_version, is_reasoning_model, known_features
+from proberoute.router.known import (
+    MEDIA,
+    ApiName,
+    claude_version,
+    is_reasoning_model,
+    known_features,
+    known_output_limit,
+)
 from proberoute.router.prices import Price, list_price
 
 SMALLEST_CACHED_PROMPT = 1024  # tokens
@@ -76,6 +83,7 @@ class Backend:
         self.apis = config.apis or config.host.apis
         self.window = config.resolved_context_window() or math.inf
         self._own_output_limit = output_limit(config.params)
+        self._most_output_tokens = known_output_limit(config.model) or math.inf
         self.cuts_prompts_at: int | None = None
         self.gives_stream_usage = (
             config.host.stream_usage if config.stream_usage is None else config.stream_usage
@@ -124,7 +132,8 @@ class Backend:
         return self.can_be_asked(request) and request.needs <= features
 
     def has_room(self, request: ModelRequest) -> bool:
-        room = self.window - (self._own_output_limit or request.max_output_tokens or 0)
+        asked = self._own_output_limit or request.max_output_tokens or 0
+        room = self.window - min(asked, self._most_output_tokens)
         if self.is_reference:  # mere doubt must not push a request away from it, to a weaker backend
             return request.input_tokens <= room
         return request.surely_fits(room)

@@ -172,12 +172,12 @@ class ModelRequest:
     def _answered_call(self) -> State | None:
         """The tool call whose result ends the history, if no person has spoken since."""
         for turn in reversed(self.history):
+            if person_text(turn):  # in Messages, a person who interrupts speaks in the turn of the results
+                break
             for part in parts_of(turn):
                 call_id = part.get("tool_call_id") or part.get("tool_use_id") or part.get("call_id")
                 if isinstance(call_id, str) and turn.get("role") != "assistant":
                     return State("call", call_id)
-            if person_text(turn):
-                break
         return None
 
 

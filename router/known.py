@@ -123,6 +123,13 @@ def known_efforts(model: str) -> tuple[str, ...] | None:
     )
 
 
+def known_output_limit(model: str) -> int | None:
+    """The most that a cheaper model can be asked to write. Agents ask for what the strong one can."""
+    if (version := claude_version(model)) and 4 <= version <= 4.5:
+        return 32_000 if "opus" in model and version < 4.5 else 64_000
+    return {"gpt-4o": 16_384, "gpt-4.1": 32_768}.get(re.sub(r"-(mini|nano).*", "", model))
+
+
 def effort_beside_chat_tools(model: str) -> Literal["any", "unset", "none"]:
     """From gpt-5.4 on, only the Responses API takes function tools together with a level of effort."""
     found = re.match(r"gpt-5\.([4-9])(?!.*chat)", model)

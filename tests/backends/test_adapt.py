@@ -187,3 +187,16 @@ def test_claudes_thinking_and_effort_take_the_form_that_each_version_knows():
     edits = {"edits": [{"type": "clear_thinking_20251015"}]}
     assert sent("claude-haiku-4-5", max_tokens=500, context_management=edits) == {}
     assert adapted({"temperature": 0, "top_p": 1}, "messages", model="claude-haiku-4-5")[1] == ["top_p"]
+
+
+def test_an_output_limit_that_only_the_strong_model_takes_is_lowered():
+    for model, asked, sent in (
+        ("claude-haiku-4-5", 128_000, 64_000),
+        ("gpt-4o-mini", 128_000, 16_384),
+        ("gpt-4o-mini", 100, 100),
+        ("claude-opus-4-7", 128_000, 128_000),
+    ):
+        body, dropped = adapt_body(
+            BackendConfig(name="a", base_url="http://a", model=model), {"max_tokens": asked}
+        )
+        assert (body["max_tokens"], dropped) == (sent, ["max_tokens"] * (sent != asked))

@@ -39,7 +39,9 @@ def test_a_streamed_tool_loop_stays_on_one_backend_and_is_billed_in_full(tmp_pat
         eventually(lambda: metric_in(httpx.get(f"{root}/metrics").text, "requests_total") == sum(calls))
         cost_usd = metric_in(httpx.get(f"{root}/metrics").text, "cost_usd_total")
 
-    # The hard second turn moves up, unless the history holds reasoning that only its maker can read.
-    assert answers == {name: [FROM_CHEAP, FROM_STRONG if "chat" in name else FROM_CHEAP] for name in answers}
-    assert calls == [20, 4]
-    assert cost_usd == pytest.approx((20 * (100 * 1 + 20 * 2) + 4 * (100 * 10 + 20 * 20)) / 1e6)
+    # The hard second turn moves up. A response that is stored never starts on another account.
+    assert answers == {
+        name: [FROM_STRONG if "responses" in name else FROM_CHEAP, FROM_STRONG] for name in answers
+    }
+    assert calls == [6, 18]
+    assert cost_usd == pytest.approx((6 * (100 * 1 + 20 * 2) + 18 * (100 * 10 + 20 * 20)) / 1e6)

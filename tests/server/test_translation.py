@@ -124,6 +124,18 @@ def test_a_loop_keeps_its_reasoning_and_a_hard_turn_moves_up_without_it(start, a
     assert sent.count("proberoute") == sent.count("call_proberoute") == 2 and "Hm" not in sent
 
 
+def test_a_person_who_interrupts_a_loop_is_routed_afresh(start):
+    rig = start(cheap=CHAT_ONLY)
+    rig.cheap.will(answer(completion(None, tool_calls=[tool_call("a")])))
+    called = {"role": "assistant", "content": rig.ask(EASY, "/messages", max_tokens=99).json()["content"]}
+    for words, route in (
+        (HARD, ("strong", "routed")),
+        ("<system-reminder>Hi</system-reminder>", ("cheap", "tool_loop")),
+    ):
+        turn = user([{"type": "tool_result", "tool_use_id": "a"}, {"type": "text", "text": words}])
+        assert route_of(rig.ask([user(EASY), called, turn], "/messages", max_tokens=99)) == route
+
+
 def test_a_translated_backends_cache_is_warm_though_the_messages_client_marked_none(start):
     rig = start(cheap=CHAT_ONLY | {"price": {"input": 1, "output": 2, "cached_input": 0.1}})
     history = [user(EASY), {"role": "assistant", "content": "word " * 2000}, user(EASY)]
