@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from proberoute.router.routes import line_that_routes, matches
 from proberoute.router.watching import Status
-from proberoute.savings.quality import Quality, Served, qualities, without_volumes
+from proberoute.savings.quality import Quality, Served, checks_cap_usd, qualities, without_volumes
 from proberoute.savings.reasons import explain
 from proberoute.store.clock import DAY_S
 from proberoute.store.reading import Window, utc
@@ -22,7 +22,7 @@ from proberoute.store.totals import HOUR_S
 
 Key = TypeVar("Key", bound=Hashable)
 
-MONTH_S = 30 * DAY_S
+_MONTH_DAYS = 30
 _HOURLY_UP_TO_S = 2 * DAY_S
 _Z = 1.96
 
@@ -157,7 +157,7 @@ def report_traffic(connection: Connection, window: Window, routes: Mapping[str, 
             return [row for row in rows if row["is_shadow"] == is_shadow]
 
         end = min(window.until or now, now)
-        return _mode(own(sums), own(checks), own(periods), end) if own(sums) else None
+        return _mode(own(sums), own(checks), own(periods), end, checks_cap_usd(routes)) if own(sums) else None
 
     by_backend, quality = _grouped(sums, itemgetter("backend")), qualities(connection, routes)
     if window.viewer is not None:
@@ -179,14 +179,13 @@ def report_traffic(connection: Connection, window: Window, routes: Mapping[str, 
     )
 
 
-def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float) -> Mode:
+def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float, cap_usd: float) -> Mode:
     def lines(key: Callable[[Sums], str], their_checks: Sequence[Sums] = ()) -> dict[str, BillLine]:
         checked = _grouped(their_checks, key)
         found = {name: _line(rows, checked[name]) for name, rows in _grouped(sums, key).items()}
         return dict(sorted(found.items(), key=lambda item: (-item[1].cost_usd, item[0])))
 
     total, first, waited = _line(sums, checks), min(row["first"] for row in sums), _add(sums, "waited")
-    months = max(end - first, HOUR_S) / MONTH_S  # a few minutes of testing must not stand for a month
     return Mode(
         first=utc(first),
         last=utc(max(row["last"] for row in sums)),
@@ -198,13 +197,24 @@ def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float)
         by_reason=lines(_reason),
         by_client=lines(key_label, checks),
         by_route=lines(itemgetter("route"), checks),
-        month=Month(total.saving_usd / months, total.reference_cost_usd / months, max(end - first, 0)),
+        month=_month(total, max(end - first, 0), cap_usd),
         timeline=[_period(row) for row in sorted(periods, key=itemgetter("start"))],
         to_reference=_causes([row for row in sums if _routed_to(row) == row["reference"]]),
         drafts=Drafts(int(waited), _add(sums, "added_wait_s") / waited, _add(sums, "draft_cost_usd"))
         if waited
         else None,
     )
+
+
+def _month(total: BillLine, measured_s: float, daily_cap_usd: float) -> Month:
+    times = (
+        _MONTH_DAYS * DAY_S / max(measured_s, HOUR_S)
+    )  # a few minutes of testing must not stand for a month
+    checks_usd = (
+        min(times * total.spot_checks.cost_usd, _MONTH_DAYS * daily_cap_usd) if total.spot_checks else 0
+    )
+    reference_usd = times * total.reference_cost_usd
+    return Month(reference_usd - times * total.cost_usd - checks_usd, reference_usd, measured_s)
 
 
 def _period(row: Sums) -> Period:

@@ -1,5 +1,6 @@
 """Each route's measured loss against its limit, and what it has learned."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,6 +31,7 @@ class Served(NamedTuple):
 
     config: RouterConfig
     router: Router
+    is_running: bool = False  # False: it was read from a file, to which `serve --learn` may have added
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,12 @@ def qualities(connection: Connection, routes: Mapping[str, Served]) -> dict[str,
     return {name: _quality(routes.get(name), found.get(name)) for name in routes or found}
 
 
+def checks_cap_usd(routes: Mapping[str, Served]) -> float:
+    """The most that labels and spot checks may cost in a day, as far as is known."""
+    settings = (each.config.labelling for each in routes.values())
+    return sum(each.daily_cap_usd for each in settings if each) or math.inf
+
+
 def without_volumes(quality: Quality) -> Quality:
     """What a named key may know of a route that it shares: how well it answers, but not how much."""
     if not (learned := quality.learning):
@@ -94,16 +102,21 @@ def without_volumes(quality: Quality) -> Quality:
 
 
 def _quality(served: Served | None, standing: Standing | None) -> Quality:
-    quality = _as_configured(*served) if served else Quality(is_checked=True)
-    if not (standing and quality.is_checked):  # checks that were turned off say nothing of today
+    quality = _as_configured(served.config, served.router) if served else Quality()
+    running = served.config if served and served.is_running else None
+    if not standing or (running and not quality.is_checked):  # checks that are off say nothing of today
         return quality
     status = standing.status
-    quality = replace(quality, loss=status.loss, checks=status.checks, is_broken=status.is_broken)
-    if served:
-        quality = replace(quality, is_retreating=status.is_broken and _retreats(served.config))
-    else:
-        quality = replace(quality, limit=standing.limit)
-    if not standing.is_learning or (served and not served.config.learn):
+    quality = replace(
+        quality,
+        limit=quality.limit if served else standing.limit,
+        is_checked=True,
+        loss=status.loss,
+        checks=status.checks,
+        is_broken=status.is_broken,
+        is_retreating=status.is_broken and (standing.is_learning or _spot_checks_retreat(served)),
+    )
+    if not standing.is_learning or (running and not running.learn):
         return quality
     events = [_milestone(each) for each in standing.events]
     learned = Learned(standing.labels, standing.version, standing.proven_saving, events)
@@ -113,7 +126,7 @@ def _quality(served: Served | None, standing: Standing | None) -> Quality:
 
 
 def _as_configured(config: RouterConfig, router: Router) -> Quality:
-    is_checked = bool(config.learn or config.spot_checks)
+    is_checked = config.labelling is not None
     quality = Quality(router.summary, router.names[router.reference], config.loss_limit, is_checked)
     if config.learn:
         return replace(quality, summary=_UNPROVEN, learning=Learned(0, 0, 0, []))
@@ -122,8 +135,8 @@ def _as_configured(config: RouterConfig, router: Router) -> Quality:
     return replace(quality, saving_by_limit=_by_limit(outlook_of(router)))
 
 
-def _retreats(config: RouterConfig) -> bool:
-    return bool(config.learn or (config.spot_checks and config.spot_checks.retreat))
+def _spot_checks_retreat(served: Served | None) -> bool:
+    return bool(served and served.config.spot_checks and served.config.spot_checks.retreat)
 
 
 def _by_limit(outlook: Outlook | None) -> tuple[LimitSaving, ...]:

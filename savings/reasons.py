@@ -20,10 +20,10 @@ EXPLANATIONS = {
         "Unlike what the probe learned from", "With `serve --learn USD`, it learns such prompts."
     ),
     "learning": Explanation(
-        "No saving is proven yet", "It passes as labels come. A higher `rate` is quicker."
+        "No saving is proven yet", "This ends once labels prove one. A higher `rate` or daily cap is quicker."
     ),
     "retreat": Explanation(
-        "The promise was broken", "It passes once the loss is shown to be within the limit again."
+        "The promise was broken", "This ends once the loss is shown to be within the limit again."
     ),
     "pinned": Explanation("The client named a backend", 'Have it send `"model": "auto"`.'),
     "passthrough": Explanation("The client named another model", "List that name in a route's `models`."),

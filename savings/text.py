@@ -39,7 +39,8 @@ def _mode(mode: Mode, is_shadow: bool) -> Iterator[str]:
     if total.spot_checks:
         lines.append(f"That is after {_dollars(total.spot_checks.cost_usd)} for checking and learning.")
     rough = ", judging by less than a day" * (mode.month.measured_s < DAY_S)
-    lines.append(f"At this pace that is {_dollars(abs(mode.month.saving_usd))} a month{rough}.")
+    pace = f"{_dollars(abs(mode.month.saving_usd))} {'less' if mode.month.saving_usd >= 0 else 'more'}"
+    lines.append(f"A month at this pace costs {pace} than the reference alone{rough}.")
     if is_shadow:
         lines.append(f"Really spent: {_dollars(mode.spent_usd)}.")
     if drafts := mode.drafts:

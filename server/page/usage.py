@@ -55,7 +55,7 @@ async def usage_json(gateway: Gateway, exchange: Exchange, since: str | None, un
         raise HttpError(400, "invalid_request", str(error)) from None
     window = Window(asked.since, asked.until, viewer=client if name else None)
     routes = {
-        each.name: Served(each.config, each.router)
+        each.name: Served(each.config, each.router, is_running=True)
         for each in gateway.routes.values()
         if exchange.key_route in (None, each.name)
     }

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from proberoute.probes.errors import ProberouteError
+from proberoute.store.reading import utc
 from tests.lab.traffic_cases import NOW, Traffic, request
 
 SHOP, BOT = "a" * 16, "b" * 16
@@ -56,6 +57,19 @@ def test_the_saving_is_net_of_spot_checks_and_shadow_traffic_stands_apart(tmp_pa
     assert_the_known_sums(traffic)
     text = traffic.run("report")
     assert "Routing saved $22.00 (44.0%)" in text and "Routing would have saved $8.00 (80.0%)" in text
+
+
+def test_a_month_is_thirty_such_days_but_labels_stop_at_their_daily_cap(tmp_path):
+    bill = {"time": NOW - 2 * 3600, "cost_usd": 1, "reference_cost_usd": 3}
+    traffic = Traffic(tmp_path).add(request(**bill, check=(1, 1, 1, 1)))
+
+    def month_usd():
+        return json.loads(traffic.run("report", "--json", "--until", utc(NOW)))["live"]["month"]["saving_usd"]
+
+    assert month_usd() == pytest.approx(360 * (2 - 1), rel=1e-3)
+    settings = json.loads(traffic.config.read_text()) | {"reference": "strong", "learn": {"daily_cap_usd": 5}}
+    traffic.config.write_text(json.dumps(settings))
+    assert month_usd() == pytest.approx(360 * 2 - 30 * 5, rel=1e-3)
 
 
 def test_postgresql_gives_the_same_report_and_exports(tmp_path, postgres):

@@ -105,6 +105,13 @@ def test_a_model_that_passed_through_is_named_until_a_route_lists_it(start):
     assert [each["config_line"] for each in usage(rig)["passed_through"]] == [None]
 
 
+def test_a_trained_probe_says_what_other_limits_would_save(start):
+    rig = start(policy={"max_quality_loss": 0.02})
+    found = {each["limit"]: each["saving"] for each in usage(rig)["routes"]["auto"]["saving_by_limit"]}
+    assert list(found) == [0.005, 0.01, 0.02, 0.05] and found[0.005] < found[0.05]
+    assert found[0.02] == pytest.approx(rig.router.promise.saving)
+
+
 def test_an_open_page_leaves_its_keys_rate_to_the_application(company):
     for _ in range(3):
         usage(company, BOT)

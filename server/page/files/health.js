@@ -11,7 +11,10 @@ const capName = (cap) => `${cap.key ?? "All keys"}, ${cap.period === "day" ? "to
 export function notices(usage, isShadow) {
   const lately = Object.entries(usage.failing).filter(([, each]) => Date.parse(usage.time) - Date.parse(each.last) < LATELY_MS);
   const broken = Object.entries(usage.routes).filter(([, route]) => route.is_broken);
+  const isUnproven = (route) => route.learning && !route.learning.events.length;
   return [
+    Object.values(usage.routes).every(isUnproven) &&
+      h("p.notice", h("strong", "Still learning. "), "The reference answers until a saving is proven, and labels cost extra meanwhile."),
     broken.map(([name, route]) =>
       h(
         "p.notice.bad",

@@ -8,7 +8,7 @@ const FEWEST_HOURS = 12;
 export function saved(mode, isShadow, period, { routes }) {
   const { saving_usd, saving, reference_cost_usd, requests, spot_checks } = mode.total;
   const isLoss = saving_usd < -1e-9;
-  const verb = isShadow ? (isLoss ? "Would have overspent" : "Would have saved") : isLoss ? "Overspent" : "Saved";
+  const verb = isShadow ? (isLoss ? "Would have cost extra" : "Would have saved") : isLoss ? "Extra cost" : "Saved";
   const fillsPeriod = Date.now() - Date.parse(mode.first) > (period.steps - 2) * period.stepMs;
   const references = new Set(Object.values(routes).map((route) => route.reference));
   const reference = references.size === 1 ? `${[...references][0]}, the reference,` : "the reference models";

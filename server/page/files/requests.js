@@ -26,7 +26,7 @@ export function tried(reply, { reasons }) {
     h("p.about", `${reasons[reply.reason] ?? reply.reason}.`),
     h(
       "div.thirds",
-      h("div", planOf(reply.steps, reply.accept_from, reply.fallbacks), h("h3", "The text that was scored"), text(reply.scored_text || "(none)")),
+      h("div", planOf(reply.steps, reply.accept_from, reply.fallbacks), h("h3", reply.candidates.length ? "The text that was scored" : "The text that a probe would score"), text(reply.scored_text || "(none)")),
       chances(reply.candidates),
     ),
   ];
