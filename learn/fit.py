@@ -38,25 +38,28 @@ def fit_probe(
     prices: Mapping[str, Price | None] | None = None,
     *,
     all_answers: bool | None = None,
+    pooling: str | None = None,
     progress: Progress = quiet,
 ) -> Probe:
     """Fit the heads and, if the examples have responses, what plans need. Nothing is printed.
 
     It builds on `starter` if that predicts the examples better. `prices` only say whose answers are worth
-    encoding; `all_answers` encodes every model's if true, and none if false.
+    encoding; `all_answers` encodes every model's if true, and none if false. `pooling` overrules the sweep.
     """
-    probe = _fit_heads(examples, encoder, starter, progress)
+    probe = _fit_heads(examples, encoder, starter, pooling, progress)
     if examples.responses is None:
         return probe
     return with_checks(probe, examples, prices or {}, all_answers, progress)
 
 
-def _fit_heads(examples: Examples, encoder: Encoder, starter: Probe | None, progress: Progress) -> Probe:
+def _fit_heads(
+    examples: Examples, encoder: Encoder, starter: Probe | None, pooling: str | None, progress: Progress
+) -> Probe:
     text_hashes = prompt_hashes(examples.texts)
     if starter and not can_build_on(starter, encoder.spec, text_hashes):
         starter = None
     trials = _sweep(examples, encoder, progress)
-    chosen = _choose(trials)
+    chosen = _choose([[each for each in layer if pooling in (None, each.cell.pooling)] for layer in trials])
     starters_layers = starter.card.encoder.layers if starter else ()
     layers = tuple(sorted({*(trial.cell.layer for trial in chosen), *starters_layers}))
     states = cached_states(encoder, examples.texts, layers, progress)
