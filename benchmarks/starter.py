@@ -16,6 +16,7 @@ from proberoute.lab.tables import Prompts, Results, read_results
 from proberoute.learn.fitting import metrics
 from proberoute.learn.fitting.bootstrap import Bootstrap
 from proberoute.probes.hashing import prompt_hashes
+from proberoute.router.policies import decide
 from proberoute.router.prices import Price
 from proberoute.router.router import Offer, Router
 from scripts.build_starter import GPT4, MIXTRAL, SOURCES, build_starter
@@ -38,6 +39,11 @@ KNOWN_PAIRS = [
     ("zeroeval", "gpt-4o-mini-2024-07-18", "gpt-4o-2024-08-06"),
     ("evalplus", "claude-3-haiku-20240307", "claude-3-opus-20240229"),
 ]
+OTHER_JOBS = [
+    ("bfcl", "gpt-3.5-turbo-0125-FC", "claude-3-5-sonnet-20240620-FC"),
+    ("sob-extract", "claude-sonnet-4-6", "deepseek_deepseek-v4-pro"),
+]
+LIMITS = (0.005, 0.01, 0.015, 0.02)
 SIZES, REPEATS = (100, 300, 1000, 3000), 2
 
 
@@ -50,6 +56,14 @@ def goes_cheap(router: Router, prompts: Prompts, texts: list[str] | None = None)
     return router.decide(router.forecast(predict(router.probe, texts or prompts.texts))) == 0
 
 
+def by_limit(router: Router, pair: Results) -> list[list[np.ndarray]]:
+    """For each limit, draws of the share sent cheap, of its loss, and of a blind mix's loss."""
+    forecast, gain = router.forecast(predict(router.probe, pair.prompts.texts)), np.diff(pair.score)[:, 0]
+    mean = Bootstrap.over(prompt_hashes(pair.prompts.texts), 1000).mean
+    choices = (decide(router.policy_under(limit), forecast) == 0 for limit in LIMITS)
+    return [[mean(cheap), mean(cheap * gain), mean(cheap) * mean(gain)] for cheap in choices]
+
+
 def with_typo(text: str, random: np.random.Generator) -> str:
     """Two neighbouring letters swapped."""
     places = [at for at in range(len(text) - 1) if text[at : at + 2].isalpha() and text[at] != text[at + 1]]
@@ -59,16 +73,23 @@ def with_typo(text: str, random: np.random.Generator) -> str:
 
 def as_it_ships(data: Path) -> None:
     router = Router(build_starter(data, may_use=lambda hashes: ~is_reserved(hashes)), OFFERS)
-    for title, pairs in (("new pair", NEW_PAIRS), ("pair seen in training", KNOWN_PAIRS)):
-        print_row("set", title, "% sent cheap", "points lost", "lost by a blind mix", heading=True)
-        rows = []
-        for name, *pair in pairs:
-            results = reserved(data, name, pair)
-            cheap, gain = goes_cheap(router, results.prompts), np.diff(results.score)[:, 0]
-            mean = Bootstrap.over(prompt_hashes(results.prompts.texts), 1000).mean
-            rows.append([mean(cheap), mean(cheap * gain), mean(cheap) * mean(gain)])
-            print_row(name, " to ".join(pair), cell(rows[-1][0]), *(cell(x, digits=1) for x in rows[-1][1:]))
-        print_row("mean", "", *(cell(draws, digits=1) for draws in np.mean(rows, axis=0)))
+    figures, means = ("% sent cheap", "points lost", "lost by a blind mix"), {}
+    for title, pairs in (
+        ("new pair", NEW_PAIRS),
+        ("pair seen in training", KNOWN_PAIRS),
+        ("pair", OTHER_JOBS),
+    ):
+        print_row("set", title, *figures, heading=True)
+        rows = [by_limit(router, reserved(data, name, pair)) for name, *pair in pairs]
+        for (name, *pair), row in zip(pairs, rows, strict=True):
+            cheap, *losses = row[LIMITS.index(0.01)]
+            print_row(name, " to ".join(pair), cell(cheap), *(cell(draws, digits=1) for draws in losses))
+        means[title] = np.mean(rows, axis=0)
+        print_row("mean", "", *(cell(draws, digits=1) for draws in means[title][LIMITS.index(0.01)]))
+
+    print_row("`max_quality_loss`, on the new pairs", *figures, heading=True)
+    for limit, row in zip(LIMITS, means["new pair"], strict=True):
+        print_row(limit, *(cell(draws, digits=1) for draws in row))
 
     print_row("prompts", "% sent to the strong model", heading=True)
     for name in ("pika-math", "pika-aime"):

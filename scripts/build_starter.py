@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from proberoute.lab.examples import training_examples
+from proberoute.lab.features import progress_bars
 from proberoute.lab.tables import Results, read_results
-from proberoute.lab.train import train_probe
 from proberoute.learn.examples import Examples
+from proberoute.learn.fit import fit_probe
 from proberoute.probes.conversation import estimate_tokens
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.folder import save_probe
@@ -72,6 +73,18 @@ SOURCES = [
         ["claude-3-opus-20240229"],
         "HumanEval+ and MBPP+ results: crux-eval/eval-arena (MIT)",
     ),
+    Source(
+        "bfcl",
+        ["gpt-4o-mini-2024-07-18-FC", "gemini-1.5-flash-preview-0514", "open-mistral-nemo-2407-FC-Auto"],
+        ["gpt-4o-2024-08-06-FC", "gpt-4-1106-preview-FC"],
+        "Tool-calling results: HuanzhiMao/BFCL-Result and ShishirPatil/gorilla (Apache-2.0)",
+    ),
+    Source(
+        "sob-extract",
+        ["gpt-5.4-mini", "phi-4", "Qwen3-30B-A3B-Instruct-2507"],
+        ["gpt-5.5", "claude-opus-4-7", "gemini-3.1-pro-preview"],
+        "Extraction results: JigsawStack/sob (MIT), on pages from olmOCR-bench (ODC-BY)",
+    ),
 ]
 MAX_PROMPTS_A_SET = 8000  # so that multiple-choice exams do not drown the rest
 # How far a set's small models trail its large ones says more about that pair than about its prompts.
@@ -110,7 +123,9 @@ def build_starter(
         billed_output_tokens=unknown,
         is_binary=False,
     )
-    probe = train_probe(examples, Encoder(pin_encoder()))
+    # The sweep reads too few of these prompts to see that so many can feed all three poolings.
+    with progress_bars() as progress:
+        probe = fit_probe(examples, Encoder(pin_encoder().deepest_only()), pooling="all", progress=progress)
     is_written = np.isin(hashes, prompt_hashes(written[0]))
     credits = (*(source.credit for source in sources), "Everyday prompts: model-labelled for this project")
     return replace(
