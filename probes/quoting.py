@@ -189,8 +189,8 @@ def _labelled_documents(text: str) -> tuple[str, str] | None:
     elif is_question(text):
         end = text.rfind("\n\n", start) if "\n\n" in text[start:] else text.rfind("\n")
         asked = text[end:]
-    else:
-        end, asked = len(text) if is_question(_without_template(opening)) else 0, ""
+    else:  # the request may come first
+        end, asked = len(text) if _is_a_task(_without_template(opening)) else 0, ""
     return (text[start:end], f"{opening}\n{asked}") if end > start else None
 
 

@@ -230,6 +230,10 @@ def test_a_puzzle_in_prose_is_scored_with_its_question(premises, question, aroun
     assert scoring_text([user(turn)]) == turn
 
 
+def test_documents_after_an_order_do_not_drown_it():
+    assert scoring_text([user(f"{TASK}\n\nSources:\n{HELP_PAGE}")]) == TASK
+
+
 def test_an_extraction_job_is_scored_with_its_page():
     turn = (
         f'Context:\n{PROSE}Question: Who met?\n\nRespond with JSON matching this schema:\n{{"who": "string"}}'
