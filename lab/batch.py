@@ -117,7 +117,8 @@ def _read(lines: IO[bytes], path: Path) -> Iterator[tuple[bytes, Json]]:
             item = json.loads(line.decode())
             json.dumps(item, allow_nan=False)  # Python reads NaN, which is no JSON
         except (ValueError, RecursionError) as error:
-            refuse(f"not valid JSON in UTF-8 ({error}); a batch file has one request on each line")
+            cause = getattr(error, "msg", error)  # without the place, which would say "line 1"
+            refuse(f"not valid JSON in UTF-8 ({cause}); a batch file has one request on each line")
         shape = {"custom_id": str, "url": str, "body": dict}
         if not (isinstance(item, dict) and all(isinstance(item.get(key), shape[key]) for key in shape)):
             refuse('give {"custom_id": "...", "method": "POST", "url": "/v1/...", "body": {...}}')
