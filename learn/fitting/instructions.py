@@ -54,7 +54,7 @@ def fit_jobs(examples: Examples, trial: Trial, encode: Callable[[Sequence[str]],
     """`encode` gives the states of texts, and `trial` is one of the deepest of their layers."""
     jobs = examples.jobs
     assert jobs
-    is_fair = np.isfinite(examples.fair_score).any(axis=1)
+    is_fair = np.isfinite(examples.fair_score).sum(axis=1) > 0
     counts = Counter(job for job, fair in zip(jobs, is_fair, strict=True) if fair)
     fillings = Counter(map(template_of, counts))
     templates = prompt_hashes(each for each, count in fillings.items() if count >= _FEWEST_FILLINGS)
