@@ -50,6 +50,7 @@ function draw(isAsked) {
   const latest = usage.shadow?.last > (usage.live?.last ?? "") ? "shadow" : "live";
   const modeName = usage[chosenMode] ? chosenMode : latest;
   const [mode, isShadow, hasKey] = [usage[modeName], modeName === "shadow", KEY in sessionStorage];
+  if (mode) chosenMode = modeName; // or a live and a shadow route would take turns
   $(`#modes [value=${modeName}]`).checked = true;
   $("#modes").hidden = !(usage.live && usage.shadow);
   $("#sign-in").hidden = true;
