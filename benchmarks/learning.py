@@ -59,7 +59,7 @@ async def main(data: Path, name: str, options: list[str]) -> None:
         labels, learning_usd = gateway.monitor.ledger.course.labels, replay.billed_usd
         each = (learning_usd - served_usd.sum()) / labels / reference_usd.mean()
         summary = [
-            f"While learning: {learning_usd / reference_usd.sum():.2f} times the reference's bill; {labels:,} labels "
+            f"While learning: {learning_usd / reference_usd.sum():.2f} times the bill; {labels:,} labels "
             f"at {each:.2f} of its answers each; calls: {dict(replay.calls)}"
         ]
         if "design" not in options:

@@ -170,7 +170,7 @@ class Learning:
         return self.service.gateway.monitors["auto"]
 
     async def send(self, prompts: Sequence[str]) -> np.ndarray:
-        """Each request's cost as served, the reference's cost, and the accuracy lost. It waits for any fit."""
+        """Each request's cost, the reference's cost, and the accuracy lost. It waits for any fit."""
         waiting, results = iter(prompts), []
 
         async def client() -> None:

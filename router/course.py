@@ -31,6 +31,7 @@ _HORIZON_TIMES = 10  # no more requests are counted on than so many times those 
 _HOPED_SAVING, _LEAST_GAIN = 0.4, 0.01
 _WORTH_SWITCHING = 0.01  # of the bill
 _KEPT_EVENTS = 500
+_MOST_UNFITTED = 4000
 
 _CONTENDERS, _FIRST_CUT = 2, 20
 _GAP_SPREAD = 0.55  # the usual standard deviation of the difference between two models' scores
@@ -118,6 +119,11 @@ class Course(BaseModel):
     @property
     def is_fit_due(self) -> bool:
         return not self.is_held and self.labels >= (self.next_fit or math.inf)
+
+    @property
+    def wants_labels(self) -> bool:
+        """Not far ahead of the fits, though: if those fail, more labels would only cost."""
+        return self.is_labelling and self.labels < max(2 * self.fitted_at, _MOST_UNFITTED)
 
     def promotion_of(self, version: int) -> Event | None:
         return next(

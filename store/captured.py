@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, literal, select
+from sqlalchemy import Connection, Select, case, func, literal, select
 
 from proberoute.store.reading import Window
 from proberoute.store.schema import captures, requests
@@ -61,7 +61,12 @@ def captures_of(connection: Connection, ids: Sequence[str]) -> Iterator[Any]:
     """In the order of `ids`, and read only as far as the caller goes."""
     columns = captures.c.prompt, captures.c.messages, captures.c.params, captures.c.needs
     own = (requests.c[name] for name in ("id", "endpoint", "client", "key_name", "cached_tokens"))
-    query = select(*own, *columns).select_from(_CAPTURED)
+    # An answer that a plan kept was picked for looking right, so it is no fair sample of its model.
+    is_fair = requests.c.added_wait_s.is_(None) & requests.c.check.is_(None)
+    served = case((is_fair, requests.c.backend)).label("served_by"), captures.c.answer
+    query = select(*own, *columns, *served, requests.c.input_tokens, requests.c.output_tokens).select_from(
+        _CAPTURED
+    )
     for start in range(0, len(ids), _CHUNK):
         chunk = ids[start : start + _CHUNK]
         found = {row.id: row for row in connection.execute(query.where(requests.c.id.in_(chunk)))}

@@ -243,6 +243,17 @@ tests:
         eval_time: 30m
         exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
 
+  - name: a fit stays overdue
+    interval: 1m
+    input_series:
+      - {series: 'proberoute_learning_fit_overdue{job="proberoute-ill"}', values: 1x70}
+      - {series: 'proberoute_learning_fit_overdue{job="proberoute-well"}', values: 1x30 0 1x39}
+    alert_rule_test: [{alertname: ProberouteLearningStuck, eval_time: 50m, exp_alerts: []}]
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ProberouteLearningStuck", alertstate="firing"})
+        eval_time: 65m
+        exp_samples: [{labels: '{job="proberoute-ill"}', value: 1}]
+
   - name: the judge contradicts itself
     interval: 1m
     input_series:

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from proberoute.lab.collect.journal import Answer
 from proberoute.lab.collect.options import Options
 from proberoute.lab.grading import Grade
 from proberoute.lab.grading.choose import choose_grader
@@ -16,6 +17,7 @@ from proberoute.lab.grading.number import grade_number
 from proberoute.lab.grading.text import grade_choice, grade_exact, grade_phrase
 from proberoute.lab.tables import Prompts, read_prompts
 from proberoute.lab.tables.cells import ROW
+from proberoute.lab.tables.prompts import SERVED_COLUMNS
 from proberoute.probes.conversation import message_text
 from proberoute.probes.errors import TableError
 
@@ -32,6 +34,7 @@ class Item:
     grader: str
     body: dict[str, Any]
     cached_tokens: int = 0  # in the traffic that it came from
+    served: tuple[str, Answer] | None = None  # the backend that answered it in the gateway, and how
 
     def grade_by_rule(self, answer: str, cut_off: bool) -> Grade | None:
         """None: there is doubt, so math-verify or the judge must settle it."""
@@ -65,11 +68,22 @@ def read_items(path: Path, options: Options) -> tuple[list[Item], pl.DataFrame]:
                 if options.has_custom_grader
                 else choose_grader(asked.strip().lower(), question, reference)
             )
-            params = _params(row.get("params"), options)
+            params, served = _params(row.get("params"), options), _served(row)
         except ValueError as error:
             raise TableError(f"{path} row {row[ROW]}: {error}") from error
-        items.append(Item(question, reference, grader, params | {"messages": messages}, int(cached_tokens)))
+        items.append(
+            Item(question, reference, grader, params | {"messages": messages}, int(cached_tokens), served)
+        )
     return items, _prompt_columns(prompts)
+
+
+def _served(row: dict[str, Any]) -> tuple[str, Answer] | None:
+    name, text, input_tokens, output_tokens = map(row.get, SERVED_COLUMNS)
+    if not (name and text and input_tokens and output_tokens):
+        return None
+    return str(name), Answer(
+        str(text), False, int(float(input_tokens)), int(float(output_tokens)), cost_usd=0
+    )
 
 
 def _params(cell: Any, options: Options) -> dict[str, Any]:
@@ -83,7 +97,7 @@ def _params(cell: Any, options: Options) -> dict[str, Any]:
 
 
 def _prompt_columns(prompts: Prompts) -> pl.DataFrame:
-    columns, texts = prompts.columns.drop(ROW), pl.Series(prompts.texts)
+    columns, texts = prompts.columns.drop(ROW, *SERVED_COLUMNS, strict=False), pl.Series(prompts.texts)
     if "messages" in columns:
         conversations = [json.dumps(messages, ensure_ascii=False) for messages in prompts.messages]
         columns = columns.with_columns(messages=pl.Series(conversations))

@@ -1,6 +1,7 @@
 """What a run of `collect` has to do: the calls for each prompt, and how its answers are graded."""
 
 import random
+from collections.abc import Iterator
 from pathlib import Path
 
 from proberoute.backends.adapt import adapt_body
@@ -8,7 +9,7 @@ from proberoute.backends.judge import JudgePrompt, check_against_reference, grad
 from proberoute.backends.samples import sample_body
 from proberoute.backends.samples.picking import Picker
 from proberoute.lab.collect.items import Item, read_items
-from proberoute.lab.collect.journal import Call
+from proberoute.lab.collect.journal import Answer, Call
 from proberoute.lab.collect.options import Options
 from proberoute.lab.grading.choose import COMPARE
 from proberoute.lab.grading.custom import CustomGrader
@@ -76,6 +77,14 @@ class Job:
         if greedy:
             calls.append(Call(backend, adapt_body(backend, item.body | {"temperature": 0})[0], 0))
         return calls
+
+    def served_answers(self) -> Iterator[tuple[Call, Answer]]:
+        """The calls that the gateway has already made, unless an option would change them."""
+        options, plain = self.options, {each.name: each for each in self.backends if not each.samples}
+        if options.temperature is None and options.max_tokens is None and options.label != "greedy":
+            for item in self.items:
+                if item.served and (backend := plain.get(item.served[0])):
+                    yield self.answer_calls(item, backend)[0], item.served[1]
 
     def rivals(self, item: Item, backend: BackendConfig, place: int) -> list[Call]:
         """With no right answer, the answers beside which the judge sees this backend's answer at `place`.

@@ -32,11 +32,15 @@ def run_collect(prompts: Path, config: RouterConfig, out: Path, options: Options
     job = Job(prompts, config, options)
     check_writable(out, prompts)
     with closing(Journal(out.with_suffix(".answers.sqlite"))) as journal:
+        served = {call.key: (call, answer) for call, answer in job.served_answers()}
+        for call, answer in served.values():
+            if not journal.get(call):
+                journal.put(call, answer)
         budget = Budget(journal, options.max_cost_usd)
         collector = Collector(job, journal, budget)
         bill = estimate_bill(job, journal, budget)
         show_estimate(console, job, bill)
-        if options.max_cost_usd == 0 and not any(line.kept for line in bill.values()):
+        if options.max_cost_usd == 0 and sum(line.kept for line in bill.values()) <= len(served):
             console.print("Nothing was sent. To start, run it again with a higher --max-cost.")
             return
         confirm_bill(console, sum(line.cost_usd for line in bill.values()), options.max_cost_usd)

@@ -37,6 +37,13 @@ ANSWER_COLUMNS = (
     "maj_at_k",
     "pass_at_k",
 )
+# From `export prompts`: the answer that the gateway served, which `collect` need not pay for again.
+SERVED_COLUMNS = {
+    "served_by": pl.String,
+    "served_text": pl.String,
+    "served_input_tokens": pl.Int64,
+    "served_output_tokens": pl.Int64,
+}
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from sqlalchemy import Connection, Select
 from proberoute.backends.translate.request import UntranslatableError
 from proberoute.backends.translate.translation import Translation
 from proberoute.lab.tables.prompt_formats import Conversation, parse_conversation
+from proberoute.lab.tables.prompts import SERVED_COLUMNS
 from proberoute.probes.errors import TableError
 from proberoute.probes.hashing import exact_hashes
 from proberoute.probes.prediction import Floats
@@ -50,14 +51,18 @@ def export_prompts(connection: Connection, window: Window, heads: dict[str, str]
         if chat := as_chat(capture.endpoint, capture.messages, capture.params, capture.needs):
             messages, params = (orjson.dumps(part).decode() if part else None for part in chat)
             client = capture.key_name or capture.client[:8] or None
-            rows.append((capture.id, capture.prompt, messages, params, client, capture.cached_tokens))
+            served = capture.served_by, capture.answer, capture.input_tokens, capture.output_tokens
+            reusable = served if capture.served_by else [None] * len(served)
+            rows.append(
+                (capture.id, capture.prompt, messages, params, client, capture.cached_tokens, *reusable)
+            )
         else:
             unsendable += 1
     cannot = "hold what the chat API cannot ask again: a file, a provider's own tool or a begun answer"
     if not rows:
         raise TableError(f"all {unsendable:,} captured requests {cannot}")
     columns = dict.fromkeys(("id", "prompt", "messages", "params", "client"), pl.String)
-    table = pl.DataFrame(rows, {**columns, "cached_tokens": pl.Int64}, orient="row").join(
+    table = pl.DataFrame(rows, {**columns, "cached_tokens": pl.Int64, **SERVED_COLUMNS}, orient="row").join(
         drawn, "id", maintain_order="left"
     )
 

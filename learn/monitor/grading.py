@@ -5,14 +5,13 @@ they are judged less often, never skipped, and each verdict stands for those tha
 """
 
 import random
-import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
-from proberoute.probes.final_answer import after_thinking, final_answer
+from proberoute.probes.final_answer import after_thinking, final_answer, final_choice
 from proberoute.probes.tokens import ends_of
 from proberoute.router.watching import Grades
 
@@ -20,7 +19,6 @@ Verdict = Callable[[str, str], Awaitable[tuple[bool, bool]]]
 
 REPEAT_CHANCE = 0.06  # of judging a label's first pair again in the other order, to measure the judge
 _READ_CHARS = 4096
-_STATES_AN_ANSWER = re.compile(r"answer\W{0,3}(?: is\b|:)", re.IGNORECASE)
 
 
 class Gap(NamedTuple):
@@ -96,11 +94,11 @@ class Grading:
         return fmean(grades[0]), fmean(grades[1])
 
     def _claim(self, text: str) -> str | None:
-        """None: it agrees with no other answer. One that changes its answer may well not mean the last."""
+        """None: it agrees with no other answer. One that changes its choice may well not mean the last."""
         if self.is_structured:
             return None
-        text, question = ends_of(text, _READ_CHARS), ends_of(self.question, _READ_CHARS)
-        ends = [stated.start() for stated in _STATES_AN_ANSWER.finditer(text)][1:][-1:]
-        finals = [final_answer(text[:end], question) for end in [len(text), *ends]]
-        claims = {found and found.claim for found in finals}
-        return claims.pop() if len(claims) == 1 else None
+        text = ends_of(text, _READ_CHARS)
+        if (final := final_answer(text, ends_of(self.question, _READ_CHARS))) is None:
+            return None
+        earlier = final_choice(text[: final.span[0]], explicit_only=True)
+        return None if earlier and earlier.claim != final.claim else final.claim

@@ -95,7 +95,7 @@ class QualityMonitor:
             check = settings.rate or check
         label = (
             pace.label_rate(findings, settings.rate)
-            if course and course.is_labelling and settings.rate
+            if course and course.wants_labels and settings.rate
             else 0
         )
         spare_usd = ledger.left_usd - _KEPT_FOR_WATCHING * settings.daily_cap_usd

@@ -60,6 +60,7 @@ def test_a_probe_learned_from_shadow_traffic_is_promoted_and_rolled_back(tmp_pat
         assert eventually(shadow)["by_backend"]["cheap"]["requests"] == 60
         command("export", "prompts", *on, "--out", "prompts.xlsx", "--limit", 110)
         command("collect", "prompts.xlsx", *on, "--out", "labelled.csv", "--grader", "grader.py")
+        assert (len(backends[0].seen), len(backends[1].seen)) == (110, len(TRAFFIC))  # none is asked twice
         said = command("export", "results", *on, "--labelled", "labelled.csv", "--out", "results.parquet")
         assert "to 110 labelled prompts" in said and "Added 0 " not in said
         command("train", "results.parquet", "--out", new, "--depth", 2)
