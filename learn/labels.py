@@ -8,7 +8,7 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class LabelledAnswer:
-    text: str
+    text: str | None  # None for the reference, whose answers are never drafts
     input_tokens: int
     output_tokens: int
     mean_logprob: float | None = None

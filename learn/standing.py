@@ -18,6 +18,15 @@ from proberoute.router.summary import in_points, prospects
 from proberoute.router.watching import Findings, Status
 from proberoute.store.spot_checks import Watch, latest_watches, spend_by_day
 
+_STUCK_AFTER = 10
+_OBSTACLES = {
+    "over_cap": "the cap has no room for a label's worst case, so raise it",
+    "failed": "a backend or the judge fails, which `proberoute check` may explain",
+    "no_verdict": "the judge gives no verdict, so choose a stronger one",
+    "unrepeatable": "these requests cannot be sent twice",
+    "too_long": "these prompts or their answers are too long to judge",
+}
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -79,6 +88,9 @@ def _of_course(course: Course, findings: Findings) -> str:
     if is_too_thin(findings, now):
         thin = f"{requests_a_day(findings, now):,.0f} requests a day are too few"
         return f"{state}; labelling has stopped, since {thin} to repay it within {HORIZON_DAYS} days."
+    if course.missed >= _STUCK_AFTER:
+        why = _OBSTACLES.get(course.missed_because, course.missed_because.replace("_", " "))
+        return f"{state}; the last {course.missed:,} labels were not made: {why}."
     if course.is_labelling and course.next_fit:
         doing = f"{course.labels:,} labels so far, and the next fit is at {course.next_fit:,}"
     else:

@@ -105,6 +105,8 @@ class Course(BaseModel):
     trials: dict[str, Trial] = {}
     dropped: list[str] = []  # backends that are no longer labelled
     outlook: Outlook | None = None
+    missed: int = 0  # labels in a row
+    missed_because: str = ""
     is_labelling: bool = True
     is_held: bool = False  # by a rollback, until the user resumes
     newest: int = 0

@@ -16,7 +16,7 @@ _LOSS_RISK, _JUDGE_Z = 0.04, 3  # together, a 95% interval
 _RECENT_REQUESTS, _USUAL_REQUESTS, _RECENT_CHECKS = 500, 5000, 200
 _TRUSTED_PAIRS = 5  # so many flawless repeats are credited to a judge, lest its first slip decide
 _LEAST_RELIABILITY = 0.05
-_SUSPICIOUS_BET = 0.6
+_SUSPICIOUS_BET = 0.4
 _SIGN_Z, _BURST_CHECKS = 3.5, 200
 
 
@@ -208,9 +208,9 @@ class Findings(BaseModel):
                 self.broken_subjects.remove(self.subject)
             return
         self.detector.add(check.gap, weight, allowed)
-        self.suspicion = max(
-            self.suspicion + math.log(growth(_SUSPICIOUS_BET, check.gap, weight, allowed)), 0
-        )
+        # Where answers agree, a gap is mostly the judge's noise, so it raises little suspicion.
+        doubt = growth(_SUSPICIOUS_BET, check.gap, 1 if weight == 1 else 0.3, allowed)
+        self.suspicion = max(self.suspicion + 2 * math.log(doubt), 0)
         if self.detector.evidence >= ALARM_LEVEL:
             self.is_broken, self.cheap_when_broken = True, cheap
             self.broken_subjects.append(self.subject)

@@ -17,7 +17,7 @@ from proberoute.router.watching import Grades
 
 Verdict = Callable[[str, str], Awaitable[tuple[bool, bool]]]
 
-REPEAT_CHANCE = 0.06  # of judging a label's first pair again in the other order, to measure the judge
+REPEAT_CHANCE = 0.06  # that a label judges twice, which measures the judge's noise
 _READ_CHARS = 4096
 
 
@@ -45,6 +45,7 @@ class Grading:
     question: str
     is_structured: bool  # tool calls and JSON agree only when they are the same
     audit_chance: float
+    judges_twice: bool  # the first pair, in both orders
     chance: random.Random
     gaps: dict[str, Gap] = field(default_factory=dict)
     audits: list[bool] = field(default_factory=list)
@@ -84,8 +85,7 @@ class Grading:
                 return await self.verdict(answer, reference)
             return (await self.verdict(reference, answer))[::-1]
 
-        is_repeated = not self.verdicts and self.chance.random() < REPEAT_CHANCE
-        if not is_repeated:
+        if self.verdicts or not self.judges_twice:
             own, theirs = await judged(self.chance.random() < 0.5)
             return float(own), float(theirs)
         ahead, behind = await judged(True), await judged(False)

@@ -10,7 +10,7 @@ from proberoute.backends.request import ModelRequest
 from proberoute.engine.route import UNPROVEN, Route
 from proberoute.engine.trace import Trace
 from proberoute.learn.labels import Label, LabelledAnswer
-from proberoute.learn.monitor.grading import Gap, Grading
+from proberoute.learn.monitor.grading import REPEAT_CHANCE, Gap, Grading
 from proberoute.learn.monitor.label_calls import MAX_PROMPT_TOKENS, LabelCalls, NoLabel
 from proberoute.probes.queue import KEPT_CHARS
 from proberoute.probes.tokens import ends_of
@@ -78,7 +78,9 @@ class Labelling:
         self._contenders = contenders
         names = [self._reference, *self._in_plan, *contenders]
         self.calls = LabelCalls(request, trace, self._route, self._judge, names)
-        return self.calls.most_usd(verdicts=len(contenders) + bool(self.tested) + 1)  # one may be repeated
+        self._judges_twice = self._chance.random() < REPEAT_CHANCE
+        is_tested_apart = bool(self.tested) and not set(self._in_plan) <= set(contenders)
+        return self.calls.most_usd(verdicts=len(contenders) + is_tested_apart + self._judges_twice)
 
     async def answer(self) -> None:
         calls = self.calls
@@ -98,7 +100,9 @@ class Labelling:
         """Returns whether the judge was asked."""
         request, answers = self._request, self.calls.answers
         is_structured = bool(request.needs & {"tools", "json_schema"} or request.body.get("response_format"))
-        self._grading = Grading(self.calls.verdict, request.text, is_structured, audit_chance, self._chance)
+        self._grading = Grading(
+            self.calls.verdict, request.text, is_structured, audit_chance, self._judges_twice, self._chance
+        )
         # The tested answer comes first, so that its grade never rests on another's.
         names = [self._reference, *filter(None, [self.tested]), *self._contenders]
         texts = {name: answer.text for name in names if (answer := answers[name])}
@@ -129,7 +133,7 @@ class Labelling:
             if draft := self.calls.answers[name]:
                 gap = self._grading.gaps.get(name, _SAME)
                 answers[name] = LabelledAnswer(
-                    ends_of(draft.text, KEPT_CHARS),
+                    None if name == self._reference else ends_of(draft.text, KEPT_CHARS),
                     max(each.usage.input_tokens for each in self.calls.receipts_of(name)),
                     draft.output_tokens,
                     draft.mean_logprob,

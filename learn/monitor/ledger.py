@@ -46,6 +46,9 @@ def take_in(watch: Watch, routed: Sequence[Routed], checks: Sequence[SpotCheck],
             findings.add_check(each.check)
         if course and findings.is_broken != was_broken:
             (course.restore if was_broken else course.retreat)(now)
+        if course:
+            is_missed = not (each.label or each.check)
+            course.missed, course.missed_because = (course.missed + 1, each.result) if is_missed else (0, "")
         if course and each.label and each.time >= course.started:
             course.add_label(each.trials)
     if course:

@@ -5,7 +5,7 @@ import math
 from proberoute.router.watching import Findings
 
 MOST_RATE = 0.4  # of cheap answers, when something looks wrong
-_WATCH_COST = 0.03  # of the reference's bill. Bursts add about a third
+_WATCH_COST = 0.025  # of the reference's bill. Bursts add about half as much again
 _MOST_WATCH_RATE = 0.1
 _FIRST_CHECK_COST = 1.5  # in answers of the reference, until some have been paid for
 _OVERDRAFT = 40  # also in those

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from proberoute.cli.app import app
 from proberoute.learn.labels import Label
-from proberoute.learn.monitor import grading, pace
+from proberoute.learn.monitor import labelling, pace
 from proberoute.learn.monitor.learner import Learner
 from proberoute.learn.refit import refit
 from proberoute.learn.standing import read_standing
@@ -157,19 +157,20 @@ def test_a_failing_judge_leaves_no_labels_of_the_answers_that_agree(learning, ju
     monitor = sync(rig)
     monkeypatch.setattr(type(monitor), "probabilities", (1, 1))
     send(rig, sync, [EASY] * 60)
+    assert "the last 60 labels were not made: a backend or the judge fails" in standing(rig).sentence
     rig.cheap._usual = lambda _: answer(replies.completion("strong"))
     assert send(rig, sync, [EASY] * 20).ledger.course.labels <= 1
 
 
 def test_labels_keep_no_field_that_may_name_a_person_and_expire(learning, sync, monkeypatch):
-    monkeypatch.setattr(grading, "REPEAT_CHANCE", 0)
+    monkeypatch.setattr(labelling, "REPEAT_CHANCE", 0)
     rig = learning(capture={"keep_days": 2})
     rig.ask(EASY, user="ada", stream=True, response_format={"type": "text"})
     sync(rig)
     (row,) = rig.rows(labels)
     label = Label.from_json(row["label"])
     assert (label.text, label.params) == (EASY, {"response_format": {"type": "text"}})
-    assert {name: each.text for name, each in label.answers.items()} == {"strong": "strong", "cheap": "cheap"}
+    assert {name: each.text for name, each in label.answers.items()} == {"strong": None, "cheap": "cheap"}
     assert row["expires"] - row["time"] == pytest.approx(2 * 86_400)
     Retention(rig.store.database).sweep(capture_days=-1)
     assert not rig.rows(labels)

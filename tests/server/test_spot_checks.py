@@ -4,7 +4,7 @@ import threading
 import pytest
 from sqlalchemy import text
 
-from proberoute.learn.monitor import grading
+from proberoute.learn.monitor import labelling
 from proberoute.learn.monitor import monitor as watching
 from proberoute.probes.folder import save_probe
 from proberoute.probes.probe import Probe
@@ -21,7 +21,7 @@ TOOL = {"type": "function", "function": {"name": "look_up"}}
 
 @pytest.fixture(autouse=True)
 def judged_once(monkeypatch):
-    monkeypatch.setattr(grading, "REPEAT_CHANCE", 0)
+    monkeypatch.setattr(labelling, "REPEAT_CHANCE", 0)
 
 
 @pytest.fixture
