@@ -174,7 +174,8 @@ class Course(BaseModel):
         elif self.outlook is None or self.fitted_at < FAIR_TRIAL:
             self.is_labelling = True
         else:
-            gain = max(self.outlook.saving_with_more - self.saving, _LEAST_GAIN)
+            # Against that fit's own saving, or one unlucky fit would end the learning.
+            gain = max(self.outlook.saving_with_more - self.outlook.saving, _LEAST_GAIN)
             cost = LABEL_COST * (self.outlook.more_labels or self.fitted_at)
             expected = min(_HORIZON_TIMES * traffic.requests, HORIZON_DAYS * requests_a_day(traffic, now))
             self.is_labelling = gain * expected > cost * (

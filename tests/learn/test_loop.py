@@ -157,6 +157,13 @@ def test_it_labels_only_while_that_pays_and_says_so():
     )
 
 
+def test_one_unlucky_fit_does_not_end_the_learning():
+    course = Course(started=0, labels=1400, saving=0.29)
+    course.add_fit(1400, Outlook(labels=1400, saving=0.16, more_labels=1400, saving_with_more=0.28), 0)
+    course.review(Findings(requests=4000), DAY_S)
+    assert course.is_labelling
+
+
 def test_thin_traffic_stops_the_labelling():
     now = time.time()
     watch = Watch(Findings(limit=0.01, requests=200, since=now - 10 * DAY_S), Course(started=0))
