@@ -3,12 +3,14 @@
 import asyncio
 import os
 import pickle
+import shutil
 import sys
 import tempfile
 import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from proberoute.engine.logs import log
 from proberoute.engine.route import Route
@@ -23,6 +25,7 @@ from proberoute.store.store import Store
 FITTER = (sys.executable, "-P", "-W", "ignore", "-m", "proberoute.learn.fitter")
 CLAIM_S = 10  # after which another process takes over from one that died
 RETRY_S = 30
+_FOLDER = "proberoute-encodings-"
 _HEAD_START_S = 3  # for the process that fitted last, since it has the encodings
 
 
@@ -98,9 +101,7 @@ class Learner:
         route, started = self._first, time.monotonic()
         pipe = asyncio.subprocess.PIPE
         try:
-            if not self._encodings:
-                self._encodings, self._encoded_at = tempfile.TemporaryDirectory(prefix="proberoute-"), started
-            variables = os.environ | {"PROBEROUTE_CACHE": self._encodings.name, "OMP_NUM_THREADS": "1"}
+            variables = os.environ | {"PROBEROUTE_CACHE": self._encodings_folder(), "OMP_NUM_THREADS": "1"}
             # In a session of its own, a terminal's signals miss it. It ends when its input does.
             process = await asyncio.create_subprocess_exec(
                 *FITTER, stdin=pipe, stdout=pipe, env=variables, start_new_session=True
@@ -125,6 +126,16 @@ class Learner:
             process.stdin.close()
             await process.wait()
             await self._claim(0)
+
+    def _encodings_folder(self) -> str:
+        if not self._encodings:
+            oldest = time.time() - self._first.config.text_days * DAY_S
+            for folder in Path(tempfile.gettempdir()).glob(f"{_FOLDER}*"):  # left by a killed gateway
+                with suppress(OSError):
+                    if folder.lstat().st_uid == os.getuid() and folder.lstat().st_mtime < oldest:
+                        shutil.rmtree(folder)
+            self._encodings, self._encoded_at = tempfile.TemporaryDirectory(prefix=_FOLDER), time.monotonic()
+        return self._encodings.name
 
     def _forget_encodings(self) -> None:
         if self._encodings:

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import orjson
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from proberoute.learn.monitor.ledger import take_in
 from proberoute.router.store_config import StoreConfig
 from proberoute.router.watching import Check, Findings, Routed
-from proberoute.store import batches
+from proberoute.store import batches, learning
 from proberoute.store import spot_checks as stored
 from proberoute.store.database import Database
 from proberoute.store.schema import requests
@@ -70,3 +71,16 @@ def test_feedback_is_compared_only_with_the_grade_of_the_answer_that_it_scored(r
     assert run(stored.reliability_by_feedback, "key") is None
     run(add, [], [judged(at, case[2]) for at, case in enumerate(cases)])
     assert run(stored.reliability_by_feedback, "key") == 0.5
+
+
+def test_labels_and_the_newest_versions_come_back_whole(run, monkeypatch):
+    monkeypatch.setattr(learning, "KEPT_VERSIONS", 2)
+    checks = [replace(judged(at), label=f'"{at}\\u0000"', label_expires=NOON + at) for at in (1, 3)]
+    run(add, [], checks)
+    assert run(lambda held: [*map(tuple, learning.newest_labels(held, "key", NOON + 2, 9))]) == [
+        (NOON, checks[1].label)
+    ]
+    for number in (1, 2, 3):
+        run(learning.add_version, "key", number, b"card", bytes([0, 255, number]))
+    assert run(learning.read_version, "key", 1) is None
+    assert run(learning.read_version, "key", 2) == (b"card", b"\0\xff\2")
