@@ -27,7 +27,7 @@ FAIR_TRIAL = 1000  # with fewer labels, a fit says little of what more would giv
 HORIZON_DAYS = 90
 
 _DAY_S = 86_400
-_HORIZON_TIMES = 10  # no more requests are counted on than so many times those seen
+_HORIZON_TIMES = 30  # no more requests are counted on than so many times those seen
 _HOPED_SAVING, _LEAST_GAIN = 0.4, 0.01
 _WORTH_SWITCHING = 0.01  # of the bill
 _KEPT_EVENTS = 500

@@ -140,7 +140,7 @@ def test_a_version_serves_only_if_it_saves_more():
 
 
 def test_it_labels_only_while_that_pays_and_says_so():
-    course, traffic = Course(started=0, labels=2000), Findings(limit=0.01, requests=4000)
+    course, traffic = Course(started=0, labels=2000), Findings(limit=0.01, requests=1500)
     outlook = Outlook(
         labels=2000, saving=0.5, more_labels=2000, saving_with_more=0.56, savings_by_limit={0.02: 0.6}
     )
@@ -160,7 +160,7 @@ def test_it_labels_only_while_that_pays_and_says_so():
 def test_one_unlucky_fit_does_not_end_the_learning():
     course = Course(started=0, labels=1400, saving=0.29)
     course.add_fit(1400, Outlook(labels=1400, saving=0.16, more_labels=1400, saving_with_more=0.28), 0)
-    course.review(Findings(requests=4000), DAY_S)
+    course.review(Findings(requests=3000), DAY_S)
     assert course.is_labelling
 
 
