@@ -2,7 +2,7 @@
 
 import time
 
-from proberoute.backends.apis.api import Api, Event, Reading
+from proberoute.backends.apis.api import Api, EventKind, Reading
 from proberoute.backends.client import Deployment, json_object
 from proberoute.backends.faults import BackendFault, broken_reply, reported_fault
 from proberoute.backends.request import ModelRequest
@@ -61,12 +61,12 @@ class EventReader:
             return
         self.first_event_at = self.first_event_at or time.monotonic()
         kind = self._read(data)
-        if kind is Event.USAGE:
+        if kind is EventKind.USAGE:
             self._usage_event = b"" if self._hides_usage else event
             return
-        if kind is Event.ERROR:
+        if kind is EventKind.ERROR:
             self.fault = self.fault or reported_fault(deployment, self._reading.error)
-        self.has_ended |= kind in (Event.END, Event.ERROR)
+        self.has_ended |= kind in (EventKind.END, EventKind.ERROR)
         self._hold(deployment.redact(event) if self.fault else deployment.redact_answer(event))
 
     def _hold(self, event: bytes) -> None:
@@ -75,16 +75,16 @@ class EventReader:
             self.count += 1
         self._usage_event = b""
 
-    def _read(self, data: bytes) -> Event:
+    def _read(self, data: bytes) -> EventKind:
         api = self._api
         if data == b"[DONE]":
-            if (kind := Event.OTHER if self.has_ended else api.read_done(self._reading)) is None:
+            if (kind := EventKind.OTHER if self.has_ended else api.read_done(self._reading)) is None:
                 raise self._ended_early("its stream ended with no finish reason")
             return kind
         try:
             return api.read_event(json_object(data), self._reading)
         except (AttributeError, KeyError, TypeError):
-            return Event.OTHER  # a shape that we do not know is still the client's to read
+            return EventKind.OTHER  # a shape that we do not know is still the client's to read
 
     def _ended_early(self, how: str) -> BackendFault:
         error = self._reading.error

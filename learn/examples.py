@@ -39,10 +39,9 @@ class Responses:
     is_billed: Bools  # (models,): its tokens are known to be the provider's own count
 
     def take(self, rows: Ints) -> "Responses":
-        arrays = (each[rows] for each in (self.text, self.score, self.output_tokens, self.mean_logprob))
-        text, score, output_tokens, mean_logprob = arrays
+        score, tokens, logprob = (each[rows] for each in (self.score, self.output_tokens, self.mean_logprob))
         return Responses(
-            [self.params[row] for row in rows], text, score, output_tokens, mean_logprob, self.is_billed
+            [self.params[row] for row in rows], self.text[rows], score, tokens, logprob, self.is_billed
         )
 
 

@@ -14,7 +14,7 @@ from proberoute.learn.fitting.error_types import fit_error_types
 from proberoute.learn.fitting.familiarity import fit_familiarity
 from proberoute.learn.fitting.instructions import fit_jobs
 from proberoute.learn.fitting.starter import can_build_on, starter_view
-from proberoute.learn.fitting.sweep import Trial, first_within_noise, try_layer
+from proberoute.learn.fitting.sweep import LayerTrial, first_within_noise, try_layer
 from proberoute.learn.fitting.threads import side_by_side
 from proberoute.learn.fitting.views import View, layer_view, length_view, wording_view
 from proberoute.learn.progress import Progress, counted, quiet
@@ -135,7 +135,7 @@ def _fit_heads(
     )
 
 
-def _sweep(examples: Examples, encoder: Encoder, progress: Progress) -> list[list[Trial]]:
+def _sweep(examples: Examples, encoder: Encoder, progress: Progress) -> list[list[LayerTrial]]:
     """Each layer's trials. Examples are in the order of their hashes, so the first are a random sample."""
     rows = slice(_SWEEP_PROMPTS)
     states = cached_states(encoder, examples.texts[rows], None, progress)
@@ -146,7 +146,7 @@ def _sweep(examples: Examples, encoder: Encoder, progress: Progress) -> list[lis
     return list(counted(trials, "Trying layers", len(layers), progress))
 
 
-def _choose(trials: Sequence[Sequence[Trial]]) -> list[Trial]:
+def _choose(trials: Sequence[Sequence[LayerTrial]]) -> list[LayerTrial]:
     """The shallowest layer within noise of the best, and the deepest that will run anyway."""
     by_layer = [first_within_noise(poolings) for poolings in trials]
     shallowest = first_within_noise(by_layer)

@@ -19,7 +19,7 @@ from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import Probe, Proof
 from proberoute.probes.shipped import STARTER_PROBE
 from proberoute.router.config import RouterConfig
-from proberoute.router.course import FITS, Outlook, z_for
+from proberoute.router.course import FITS, Prospects, z_for
 from proberoute.store.database import Database
 from proberoute.store.learning import newest_labels
 from proberoute.store.spot_checks import changing, read_watch
@@ -46,7 +46,7 @@ def refit(job: FitJob) -> str:
             )
             outlook = outlook_of(router_of(job.config, job.reference, probe))
         except (TableError, ConfigError) as error:
-            outlook = Outlook(labels=len(fresh), problem=str(error))
+            outlook = Prospects(labels=len(fresh), problem=str(error))
 
         with (
             database.transaction() as connection,

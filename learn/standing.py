@@ -9,7 +9,7 @@ from proberoute.router.course import (
     HORIZON_DAYS,
     Course,
     Event,
-    Outlook,
+    Prospects,
     is_too_thin,
     requests_a_day,
 )
@@ -42,7 +42,7 @@ class Standing:
     version: int = 0  # 0: the reference alone
     proven_saving: float = 0
     events: tuple[Event, ...] = ()  # oldest first; each has the proven saving from then on
-    outlook: Outlook | None = None  # the last fit's: what more labels, or another limit, would save
+    outlook: Prospects | None = None  # the last fit's: what more labels, or another limit, would save
 
 
 def standings(connection: Connection) -> dict[str, Standing]:
@@ -68,11 +68,11 @@ def standing_of(watch: Watch, spend: dict[str, float]) -> Standing:
     )
 
 
-def outlook_of(router: Router) -> Outlook:
+def outlook_of(router: Router) -> Prospects:
     """What a router's evidence proves, and what it would with more labels or under another limit."""
     promise = router.plans.promise if router.plans else router.promise
     assert promise
-    return Outlook.of(promise)
+    return Prospects.of(promise)
 
 
 def _of_course(course: Course, findings: Findings) -> str:

@@ -320,7 +320,7 @@ class RouterConfig(RouteSettings):
         """As `--learn` leaves it."""
         if not 0 < daily_cap_usd < math.inf:
             raise ConfigError("--learn takes the most that labels may cost a day, in USD, such as 5")
-        learn = Learn(**dict(self.learn or ()) | {"daily_cap_usd": daily_cap_usd})
+        learn = Learn.model_validate(dict(self.learn or ()) | {"daily_cap_usd": daily_cap_usd})
         config = self.model_copy(update={"learn": learn})
         if any(each.learn and each.loss_limit is None for each in map(config.of_route, config.route_names)):
             raise ConfigError(f"--{_NEEDS_A_LIMIT}")

@@ -69,7 +69,7 @@ class Trial(NamedTuple):
         return -self.gap / self.asked - _POINTS_A_BILL * self.cost
 
 
-class Outlook(BaseModel):
+class Prospects(BaseModel):
     """What a fit found. Savings are shares of the reference's bill."""
 
     labels: int
@@ -104,7 +104,7 @@ class Course(BaseModel):
     fitted_at: int = 0  # labels
     trials: dict[str, Trial] = {}
     dropped: list[str] = []  # backends that are no longer labelled
-    outlook: Outlook | None = None
+    outlook: Prospects | None = None
     missed: int = 0  # labels in a row
     missed_because: str = ""
     is_labelling: bool = True
@@ -141,7 +141,7 @@ class Course(BaseModel):
         if self.labels >= _FIRST_CUT:
             self._drop_hopeless()
 
-    def add_fit(self, labels: int, outlook: Outlook, now: float) -> bool:
+    def add_fit(self, labels: int, outlook: Prospects, now: float) -> bool:
         """Returns whether its probe is to serve, as version `self.version`."""
         self.fitted_at, self.outlook = labels, outlook
         if self.is_held or outlook.saving < self.saving + _WORTH_SWITCHING:

@@ -103,7 +103,8 @@ class Plans:
         self, plan: Plan, drafts: Sequence[Draft], probe: Probe, checks: Checks, heads: Sequence[int]
     ) -> Seen:
         """`heads` has each backend's place in the probe."""
-        recipe, gists, verdicts = self.recipe, {}, []
+        recipe, verdicts = self.recipe, []
+        gists: dict[int, Gist] = {}
         for draft in drafts:
             if plan.steps[draft.step].check:
                 backend = recipe.drafters[draft.step]

@@ -119,7 +119,9 @@ class Path(Generic[AnyPolicy]):
         steps = np.r_[0, [first] * len(_SHARES), first : len(self.policies)]
         share, whole = np.r_[1, _SHARES, self.share[first:]], cast(Any, self.policies[first])
         shares = (replace(whole, share=each) for each in _SHARES.tolist())
-        means = {name: each[steps] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        means: dict[str, Any] = {
+            name: each[steps] for name, each in vars(self).items() if isinstance(each, np.ndarray)
+        }
         means |= {"share": share, "cost_usd": share * means["cost_usd"] + (1 - share) * self.cost_usd[0]}
         return replace(self, policies=[self.policies[0], *shares, *self.policies[first:]], **means)
 
@@ -270,7 +272,8 @@ def _moments(loss: Floats, predicted_loss: Floats, upsets: Floats, cost_usd: Flo
 def _switches(forecast: Forecast, start: UtilityPolicy) -> tuple[list[Ints], Floats]:
     """Each prompt's backends as the cost weight rises from zero, and the weights at which it changes."""
     merit, cost_usd = start.utility(forecast), start.weighed_cost_usd(forecast)
-    rows, choices, changes = np.arange(len(cost_usd)), [merit.argmax(axis=1)], []
+    rows, choices = np.arange(len(cost_usd)), [merit.argmax(axis=1)]
+    changes: list[Floats] = []
     while True:
         saved = cost_usd[rows, choices[-1], None] - cost_usd
         given_up = merit[rows, choices[-1], None] - merit

@@ -95,7 +95,7 @@ def find_recipe(
         fitted = FittedRecipe(recipe, sample)
         path = replace(fitted.path(risk_weight_for(prompts), _SEARCH_WEIGHTS), prompts=prompts)
         savings = path.likely_savings(max_loss, CAUTION)
-        run = fitted.replay(path.policies[savings.argmax()])
+        run = fitted.replay(path.policies[int(savings.argmax())])
         return _Tried(recipe, path, savings.max(), fitted.script.reference_score - run.score)
 
     recipe, saving = Recipe(recorded.evidence.forecast.reference), -np.inf

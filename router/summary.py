@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from proberoute.router.course import Outlook
+from proberoute.router.course import Prospects
 from proberoute.router.plans import Plans
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.promise import Promise
@@ -79,10 +79,10 @@ def _policy_in_words(
         summary += f" With so few labelled prompts, only {drawn} may leave {reference}."
     if not promise.more_prompts and not promise.saving and promise.prompts < _FEW_PROMPTS:
         summary += f" A saving usually takes {_FEW_PROMPTS:,} labelled prompts or more."
-    return summary + prospects(Outlook.of(promise), asked.loss_limit)
+    return summary + prospects(Prospects.of(promise), asked.loss_limit)
 
 
-def prospects(outlook: Outlook, limit: float) -> str:
+def prospects(outlook: Prospects, limit: float) -> str:
     """What more labels, or a looser limit, would add. The gateway's learning says it in the same words."""
     enough, words = outlook.saving + _WORTH_SAYING, ""
     if outlook.more_labels and outlook.saving_with_more >= enough:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from proberoute.learn.standing import Standing, outlook_of, standings
 from proberoute.probes.errors import ProberouteError
 from proberoute.router.config import RouterConfig, load_config
-from proberoute.router.course import Event, Outlook
+from proberoute.router.course import Event, Prospects
 from proberoute.router.router import Router
 from proberoute.router.routes import load_routes
 from proberoute.router.watching import Loss
@@ -139,7 +139,7 @@ def _spot_checks_retreat(served: Served | None) -> bool:
     return bool(served and served.config.spot_checks and served.config.spot_checks.retreat)
 
 
-def _by_limit(outlook: Outlook | None) -> tuple[LimitSaving, ...]:
+def _by_limit(outlook: Prospects | None) -> tuple[LimitSaving, ...]:
     return tuple(LimitSaving(*each) for each in sorted(outlook.savings_by_limit.items())) if outlook else ()
 
 

@@ -38,7 +38,7 @@ class InvalidRequestError(HttpError):
         super().__init__(400, "invalid_request", message, param)
 
 
-class Event(Enum):
+class EventKind(Enum):
     OTHER = auto()
     USAGE = auto()  # carries token counts and nothing else
     ERROR = auto()
@@ -94,7 +94,7 @@ class Api(ABC):
         """The request's turns, oldest first, with its system prompt as one of them."""
 
     @abstractmethod
-    def read_event(self, event: Json, reading: Reading) -> Event: ...
+    def read_event(self, event: Json, reading: Reading) -> EventKind: ...
 
     def read_reply(self, reply: Json, reading: Reading) -> None:
         """A whole reply. It is an answer if `reading` then has a finish and no error."""
@@ -124,7 +124,7 @@ class Api(ABC):
     def answer_pieces(self, reply: Json) -> Iterator[Piece]:
         """What a whole reply, or one event of a stream, adds to the first answer."""
 
-    def read_done(self, reading: Reading) -> Event | None:
+    def read_done(self, reading: Reading) -> EventKind | None:
         """What `data: [DONE]` means here; None if it comes before the answer is whole."""
         return None
 

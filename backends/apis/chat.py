@@ -5,7 +5,16 @@ from collections.abc import Iterator
 
 import orjson
 
-from proberoute.backends.apis.api import TEXT, Api, Event, Json, Piece, Reading, checked_messages, error_in
+from proberoute.backends.apis.api import (
+    TEXT,
+    Api,
+    EventKind,
+    Json,
+    Piece,
+    Reading,
+    checked_messages,
+    error_in,
+)
 from proberoute.backends.state import state_in
 from proberoute.probes.conversation import message_text
 
@@ -25,29 +34,29 @@ class ChatApi(Api):
     def history(self, body: Json) -> list[Json]:
         return checked_messages(body)
 
-    def read_event(self, event: Json, reading: Reading) -> Event:
+    def read_event(self, event: Json, reading: Reading) -> EventKind:
         reading.completion_id = reading.completion_id or event.get("id")
         reading.service_tier = event.get("service_tier") or reading.service_tier
-        kind = Event.OTHER
+        kind = EventKind.OTHER
         if isinstance(usage := event.get("usage"), dict):
             reading.usage = usage
             # Some servers put running counts on every chunk, also on the one that gives the role.
             if reading.finishes or not event.get("choices"):
-                kind = Event.USAGE
+                kind = EventKind.USAGE
         if error := error_in(event):
             reading.error = error
-            return Event.ERROR
+            return EventKind.ERROR
         for choice in event.get("choices") or ():
             delta = choice.get("delta") or {}
             _read_message(delta, choice, reading)
             for name, value in delta.items():
                 if value and name != "role":
-                    kind = Event.OTHER
+                    kind = EventKind.OTHER
                     reading.saw_output(value)
                     if not isinstance(value, str):
                         reading.state += state_in({name: value})
             if choice.get("finish_reason") or choice.get("error"):
-                kind = Event.OTHER
+                kind = EventKind.OTHER
                 _read_ending(choice, reading)
         return kind
 
@@ -70,8 +79,8 @@ class ChatApi(Api):
                     yield place, "name", called.get("name")
                     yield place, "arguments", called.get("arguments") or called.get("input")
 
-    def read_done(self, reading: Reading) -> Event | None:
-        return Event.END if reading.finishes else None
+    def read_done(self, reading: Reading) -> EventKind | None:
+        return EventKind.END if reading.finishes else None
 
     def is_whole(self, body: Json, reading: Reading) -> bool:
         # Some servers never send [DONE].

@@ -4,7 +4,16 @@ import json
 import re
 from collections.abc import Iterator
 
-from proberoute.backends.apis.api import TEXT, Api, Event, Json, Piece, Reading, checked_messages, error_in
+from proberoute.backends.apis.api import (
+    TEXT,
+    Api,
+    EventKind,
+    Json,
+    Piece,
+    Reading,
+    checked_messages,
+    error_in,
+)
 from proberoute.backends.state import state_in
 from proberoute.backends.usage import Usage, anthropic_usage
 
@@ -26,7 +35,7 @@ class MessagesApi(Api):
         messages, system = checked_messages(body), body.get("system")
         return [{"role": "system", "content": system}, *messages] if system else messages
 
-    def read_event(self, event: Json, reading: Reading) -> Event:
+    def read_event(self, event: Json, reading: Reading) -> EventKind:
         kind = event.get("type")
         if kind == "content_block_delta":
             delta = event["delta"]
@@ -35,10 +44,10 @@ class MessagesApi(Api):
                 reading.saw_text(delta.get("text"))
             else:
                 reading.state += state_in(delta)
-            return Event.OTHER
+            return EventKind.OTHER
         if error := error_in(event):
             reading.error = error
-            return Event.ERROR
+            return EventKind.ERROR
         # Input counts come first and output counts last. Later counts are totals, or null.
         usage = event.get("message", event).get("usage") or {}
         if not any(usage.get(name) for name in _INPUT_COUNTS):  # placeholders: no prompt is empty
@@ -50,7 +59,7 @@ class MessagesApi(Api):
             _read_block(event["content_block"], reading)
         elif kind == "message_delta":
             reading.saw_ending(event.get("delta", {}).get("stop_reason"))
-        return Event.END if kind == "message_stop" else Event.OTHER
+        return EventKind.END if kind == "message_stop" else EventKind.OTHER
 
     def read_answer(self, reply: Json, reading: Reading) -> None:
         reading.saw_ending(reply.get("stop_reason", "end_turn"))

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import orjson
 
-from proberoute.backends.apis.api import TEXT, Api, Event, InvalidRequestError, Json, Piece, Reading
+from proberoute.backends.apis.api import TEXT, Api, EventKind, InvalidRequestError, Json, Piece, Reading
 from proberoute.backends.state import state_in
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.cancelled")
@@ -31,13 +31,13 @@ class ResponsesApi(Api):
         instructions = body.get("instructions")
         return [{"role": "system", "content": instructions}, *items] if instructions else items
 
-    def read_event(self, event: Json, reading: Reading) -> Event:
+    def read_event(self, event: Json, reading: Reading) -> EventKind:
         kind, response = event.get("type"), event.get("response") or {}
         if "delta" in event:
             reading.saw_output(event["delta"])
             reading.saw_text(kind == "response.output_text.delta" and event["delta"])
             reading.has_action |= "_call_" in str(kind)
-            return Event.OTHER
+            return EventKind.OTHER
         reading.usage = response.get("usage") or reading.usage
         reading.completion_id = response.get("id") or reading.completion_id
         reading.service_tier = response.get("service_tier") or reading.service_tier
@@ -46,12 +46,12 @@ class ResponsesApi(Api):
             _read_item(event["item"], reading)
         if kind in ("error", "response.failed") or event.get("error"):
             reading.error = reading.error or response.get("error") or event.get("error") or event
-            return Event.ERROR
+            return EventKind.ERROR
         if kind not in _LAST_EVENTS:
-            return Event.OTHER
+            return EventKind.OTHER
         with suppress(AttributeError, TypeError):
             self.read_answer({"output": (), **response, "status": kind.removeprefix("response.")}, reading)
-        return Event.END
+        return EventKind.END
 
     def read_answer(self, reply: Json, reading: Reading) -> None:
         status, details = reply.get("status", "completed"), reply.get("incomplete_details")

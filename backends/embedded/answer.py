@@ -13,7 +13,7 @@ from proberoute.backends.embedded.batcher import Batcher
 from proberoute.backends.embedded.request import ChatRequest
 
 
-class Answer:
+class EmbeddedAnswer:
     def __init__(self, request: ChatRequest, batcher: Batcher, prompt: list[int], max_tokens: int) -> None:
         self._request = request
         self._tokenizer, self._end_token = batcher.model.tokenizer, batcher.model.end_token

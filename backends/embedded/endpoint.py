@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from proberoute.backends.embedded import CONTEXT_WINDOW
-from proberoute.backends.embedded.answer import Answer
+from proberoute.backends.embedded.answer import EmbeddedAnswer
 from proberoute.backends.embedded.batcher import MAX_WAITING, Batcher
 from proberoute.backends.embedded.model import ChatModel
 from proberoute.backends.embedded.request import DEFAULT_MAX_TOKENS, ChatRequest
@@ -67,7 +67,7 @@ async def _parse(http: Request) -> ChatRequest:
         raise Refusal(_CLIENT_LEFT, "the client left") from error
 
 
-async def _start_answer(request: ChatRequest, batchers: Mapping[str, Batcher]) -> Answer:
+async def _start_answer(request: ChatRequest, batchers: Mapping[str, Batcher]) -> EmbeddedAnswer:
     batcher = batchers.get(request.model)
     if batcher is None:
         raise Refusal(404, f"no such model; this server has {' and '.join(batchers)}", "model_not_found")
@@ -78,7 +78,7 @@ async def _start_answer(request: ChatRequest, batchers: Mapping[str, Batcher]) -
     if room < 1:
         raise _too_long(f"{len(prompt):,} tokens")
     wanted = request.max_completion_tokens or request.max_tokens or DEFAULT_MAX_TOKENS
-    return Answer(request, batcher, prompt, min(wanted, room))
+    return EmbeddedAnswer(request, batcher, prompt, min(wanted, room))
 
 
 def _too_long(size: str) -> Refusal:

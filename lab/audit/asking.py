@@ -17,10 +17,10 @@ from rich.progress import Progress
 from proberoute.backends.adapt import adapt_body
 from proberoute.backends.embedded.config import embedded_config
 from proberoute.backends.embedded.launch import embedded_models
-from proberoute.lab.collect.budget import Budget, NoAnswer
+from proberoute.lab.collect.budget import NoAnswer, RunBudget
 from proberoute.lab.collect.caller import Caller
 from proberoute.lab.collect.display import dollars
-from proberoute.lab.collect.journal import Answer, Call, Journal
+from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
 from proberoute.lab.collect.pacing import Pace
 from proberoute.lab.collect.run import INTERRUPTED, confirm_bill, stop_gently_on_interrupt
 from proberoute.lab.collect.workers import for_each
@@ -65,7 +65,7 @@ class Asker:
         if is_embedded:  # these ramble on after their first word
             backend = backend.model_copy(update={"params": {"max_tokens": 1}})
         with closing(Journal(self.journal)) as journal, ExitStack() as running:
-            budget, price = Budget(journal, self.max_cost_usd), backend.resolved_price()
+            budget, price = RunBudget(journal, self.max_cost_usd), backend.resolved_price()
             calls = [Call(backend, adapt_body(backend, body)[0], 0, judging=True) for body in bodies]
             new = [call for call in calls if not journal.get(call)]
             bill_usd = sum(budget.expected_usage(call).cost_usd(price) for call in new)
@@ -96,9 +96,9 @@ def read_yes_or_no(reply: str) -> float:
     return float(word[1].lower() == "yes") if word else math.nan
 
 
-async def _answers(caller: Caller, calls: Sequence[Call], console: Console) -> list[Answer | str]:
+async def _answers(caller: Caller, calls: Sequence[Call], console: Console) -> list[KeptAnswer | str]:
     """Each call's answer, or the reason why there is none."""
-    answers: dict[int, Answer | str] = {}
+    answers: dict[int, KeptAnswer | str] = {}
 
     async def ask(at: int) -> None:
         try:
@@ -116,7 +116,7 @@ async def _answers(caller: Caller, calls: Sequence[Call], console: Console) -> l
     return [answers[at] for at in range(len(calls))]
 
 
-def _read(answers: Sequence[Answer | str]) -> Replies:
+def _read(answers: Sequence[KeptAnswer | str]) -> Replies:
     said_yes, chance_of_yes = np.full((2, len(answers)), np.nan)
     missing: Counter[str] = Counter()
     for at, answer in enumerate(answers):

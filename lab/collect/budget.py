@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from proberoute.backends.usage import Usage
-from proberoute.lab.collect.journal import Answer, Call, Journal
+from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
 from proberoute.probes.conversation import estimate_tokens
 
 ASSUMED_ANSWER_TOKENS = 500
@@ -17,7 +17,7 @@ class NoAnswer(Exception):
     """A call brought no answer, for the reason given. That leaves a missing label."""
 
 
-class Budget:
+class RunBudget:
     def __init__(self, journal: Journal, max_cost_usd: float | None) -> None:
         self.spent_usd = journal.spent_usd()  # earlier runs count, or a restart would renew the limit
         self.stopped: str | None = None  # why no more calls start
@@ -58,7 +58,7 @@ class Budget:
             self._reserved_usd.remove(cost_usd)
             self._settled.set()
 
-    def pay_for(self, call: Call, answer: Answer) -> None:
+    def pay_for(self, call: Call, answer: KeptAnswer) -> None:
         self._journal.put(call, answer)
         self.spent_usd += answer.cost_usd
         count, tokens = self._output_totals.get((call.backend.name, call.judging), (0, 0))

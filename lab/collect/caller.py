@@ -10,8 +10,8 @@ from proberoute.backends.apis import CHAT
 from proberoute.backends.attempt import Attempt
 from proberoute.backends.backend import Backend
 from proberoute.backends.request import ModelRequest
-from proberoute.lab.collect.budget import Budget, NoAnswer
-from proberoute.lab.collect.journal import Answer, Call, Journal
+from proberoute.lab.collect.budget import NoAnswer, RunBudget
+from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
 from proberoute.lab.collect.pacing import Pace
 from proberoute.lab.collect.replies import answer_of, describe_failure, retry_after_s
 from proberoute.router.config import BackendConfig
@@ -28,17 +28,17 @@ class _MayPass(NoAnswer):
 
 
 class Caller:
-    def __init__(self, backend: BackendConfig, journal: Journal, budget: Budget, pace: Pace) -> None:
+    def __init__(self, backend: BackendConfig, journal: Journal, budget: RunBudget, pace: Pace) -> None:
         self.client = Backend(backend).hosting(backend.model)
         self.given_up: str | None = None  # why no more calls go to this backend
         self.price = backend.resolved_price()
         self._journal, self._budget, self._pace = journal, budget, pace
-        self._under_way: dict[bytes, asyncio.Task[Answer]] = {}
+        self._under_way: dict[bytes, asyncio.Task[KeptAnswer]] = {}
         self._calls = count()
         self._failures_in_a_row = 0
         self._limited_since: float | None = None
 
-    async def answer(self, call: Call) -> Answer:
+    async def answer(self, call: Call) -> KeptAnswer:
         """Raises NoAnswer. Equal calls share one answer."""
         if kept := self._journal.get(call):
             return kept
@@ -48,7 +48,7 @@ class Caller:
             task.add_done_callback(lambda _: self._under_way.pop(call.key))
         return await self._under_way[call.key]
 
-    async def _call_with_retries(self, call: Call) -> Answer:
+    async def _call_with_retries(self, call: Call) -> KeptAnswer:
         retries = stamina.retry_context(self._worth_retrying, ATTEMPTS, timeout=None, wait_initial=0.5)
         turns = count(next(self._calls))  # calls take the deployments in turn, and a retry takes the next
         try:
@@ -68,7 +68,7 @@ class Caller:
     def _worth_retrying(self, error: BaseException) -> bool:
         return isinstance(error, _MayPass) and self._failures_in_a_row < STOP_RETRYING_AFTER
 
-    async def _call(self, call: Call, turn: int) -> Answer | None:
+    async def _call(self, call: Call, turn: int) -> KeptAnswer | None:
         """None when the backend asks us to slow down, which uses up no attempt."""
         async with self._pace.turn(self._check) as started:
             expected_usd = self._budget.expected_usage(call).cost_usd(self.price)

@@ -11,11 +11,11 @@ import polars as pl
 
 from proberoute.backends.judge import CORRECT, WHICH_ARE_RIGHT, Meaning, read_verdict
 from proberoute.backends.samples.picking import claim_of
-from proberoute.lab.collect.budget import Budget, NoAnswer
+from proberoute.lab.collect.budget import NoAnswer, RunBudget
 from proberoute.lab.collect.caller import Caller
 from proberoute.lab.collect.items import Item
 from proberoute.lab.collect.job import Job
-from proberoute.lab.collect.journal import Answer, Call, Journal
+from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
 from proberoute.lab.collect.labels import RIGHT, error_type, result_row, results_table
 from proberoute.lab.collect.pacing import Pace
 from proberoute.lab.collect.workers import for_each
@@ -26,7 +26,7 @@ from proberoute.router.config import BackendConfig
 
 
 class Collector:
-    def __init__(self, job: Job, journal: Journal, budget: Budget) -> None:
+    def __init__(self, job: Job, journal: Journal, budget: RunBudget) -> None:
         self.job = job
         self.prompts_done = 0
         self.missing: Counter[tuple[str, str]] = Counter()  # answers with no label, by backend and reason
@@ -74,7 +74,7 @@ class Collector:
             row["error_type"] = error_type(len(samples), wrong)
         return row
 
-    async def _answer(self, call: Call) -> Answer:
+    async def _answer(self, call: Call) -> KeptAnswer:
         """Raises NoAnswer, also if only one of several samples is missing: fewer would be another backend."""
         if not call.backend.samples:
             return await self.callers[call.backend.name].answer(call)
@@ -82,7 +82,7 @@ class Collector:
         replies = await asyncio.gather(*map(self._answer, self.job.parts(call)), return_exceptions=True)
         if failures := [reply for reply in replies if isinstance(reply, BaseException)]:
             raise next((each for each in failures if not isinstance(each, NoAnswer)), failures[0])
-        answers = [reply for reply in replies if isinstance(reply, Answer)]
+        answers = [reply for reply in replies if isinstance(reply, KeptAnswer)]
         return replace(
             answers[await self.job.pickers[call.backend.name].pick(call.body["messages"], answers)],
             input_tokens=sum(answer.input_tokens for answer in answers),
@@ -90,7 +90,7 @@ class Collector:
             cost_usd=sum(answer.cost_usd for answer in answers),
         )
 
-    async def _sample(self, index: int, place: int, call: Call) -> tuple[Answer | None, Grade | None]:
+    async def _sample(self, index: int, place: int, call: Call) -> tuple[KeptAnswer | None, Grade | None]:
         answer = None
         try:
             answer = await self._answer(call)
@@ -100,7 +100,7 @@ class Collector:
             self.missing[call.backend.name, str(reason)] += 1
             return answer, None
 
-    async def _grade(self, index: int, place: int, call: Call, answer: Answer) -> Grade:
+    async def _grade(self, index: int, place: int, call: Call, answer: KeptAnswer) -> Grade:
         item, text = self.job.items[index], after_thinking(answer.text)
         if self.job.custom_grader:
             row = self.job.columns.row(index, named=True) | {"messages": item.body["messages"]}

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 
-from proberoute.lab.collect.budget import Budget
+from proberoute.lab.collect.budget import RunBudget
 from proberoute.lab.collect.collector import Collector
 from proberoute.lab.collect.estimate import Line
 from proberoute.lab.collect.job import Job
@@ -64,7 +64,7 @@ def show_estimate(console: Console, job: Job, bill: dict[str, Line]) -> None:
             )
 
 
-async def run_with_progress(console: Console, collector: Collector, budget: Budget) -> pl.DataFrame:
+async def run_with_progress(console: Console, collector: Collector, budget: RunBudget) -> pl.DataFrame:
     """A bar at a terminal, and now and then a line in a log."""
     running, total = asyncio.create_task(collector.run()), len(collector.job.items)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())

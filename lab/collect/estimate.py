@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from proberoute.backends.samples.picking import majority
-from proberoute.lab.collect.budget import Budget
+from proberoute.lab.collect.budget import RunBudget
 from proberoute.lab.collect.items import Item
 from proberoute.lab.collect.job import Job
-from proberoute.lab.collect.journal import Answer, Call, Journal
+from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
 from proberoute.probes.conversation import scoring_text
 from proberoute.probes.final_answer import after_thinking
 
@@ -25,7 +25,7 @@ class Line:
     cost_usd: float = 0
 
 
-def estimate_bill(job: Job, journal: Journal, budget: Budget) -> dict[str, Line]:
+def estimate_bill(job: Job, journal: Journal, budget: RunBudget) -> dict[str, Line]:
     """A line for each backend, and one for the judge."""
     prices = {backend.name: backend.resolved_price() for backend in job.backends_called()}
     lines: dict[str, Line] = {}
@@ -51,7 +51,7 @@ def estimate_bill(job: Job, journal: Journal, budget: Budget) -> dict[str, Line]
 class _Forecast:
     job: Job
     journal: Journal
-    budget: Budget
+    budget: RunBudget
 
     def calls(self) -> Iterator[tuple[Call, float]]:
         """Each call, with the chance that it is made."""
@@ -88,7 +88,7 @@ class _Forecast:
             yield rival
             yield self.job.comparison_call(item, (call, self._text(call)), (rival, self._text(rival)))[0]
 
-    def _kept(self, call: Call) -> Answer | None:
+    def _kept(self, call: Call) -> KeptAnswer | None:
         """Of several samples, the vote's pick stands in for the answer head's."""
         parts = self.job.parts(call)
         answers = [answer for part in parts if (answer := self.journal.get(part))]

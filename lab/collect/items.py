@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from proberoute.lab.collect.journal import Answer
+from proberoute.lab.collect.journal import KeptAnswer
 from proberoute.lab.collect.options import Options
 from proberoute.lab.grading import Grade
 from proberoute.lab.grading.choose import choose_grader
@@ -34,7 +34,7 @@ class Item:
     grader: str
     body: dict[str, Any]
     cached_tokens: int = 0  # in the traffic that it came from
-    served: tuple[str, Answer] | None = None  # the backend that answered it in the gateway, and how
+    served: tuple[str, KeptAnswer] | None = None  # the backend that answered it in the gateway, and how
 
     def grade_by_rule(self, answer: str, cut_off: bool) -> Grade | None:
         """None: there is doubt, so math-verify or the judge must settle it."""
@@ -77,11 +77,11 @@ def read_items(path: Path, options: Options) -> tuple[list[Item], pl.DataFrame]:
     return items, _prompt_columns(prompts)
 
 
-def _served(row: dict[str, Any]) -> tuple[str, Answer] | None:
+def _served(row: dict[str, Any]) -> tuple[str, KeptAnswer] | None:
     name, text, input_tokens, output_tokens = map(row.get, SERVED_COLUMNS)
     if not (name and text and input_tokens and output_tokens):
         return None
-    return str(name), Answer(
+    return str(name), KeptAnswer(
         str(text), False, int(float(input_tokens)), int(float(output_tokens)), cost_usd=0
     )
 

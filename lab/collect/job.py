@@ -9,7 +9,7 @@ from proberoute.backends.judge import JudgePrompt, check_against_reference, grad
 from proberoute.backends.samples import sample_body
 from proberoute.backends.samples.picking import Picker
 from proberoute.lab.collect.items import Item, read_items
-from proberoute.lab.collect.journal import Answer, Call
+from proberoute.lab.collect.journal import Call, KeptAnswer
 from proberoute.lab.collect.options import Options
 from proberoute.lab.grading.choose import COMPARE
 from proberoute.lab.grading.custom import CustomGrader
@@ -78,7 +78,7 @@ class Job:
             calls.append(Call(backend, adapt_body(backend, item.body | {"temperature": 0})[0], 0))
         return calls
 
-    def served_answers(self) -> Iterator[tuple[Call, Answer]]:
+    def served_answers(self) -> Iterator[tuple[Call, KeptAnswer]]:
         """The calls that the gateway has already made, unless an option would change them."""
         options, plain = self.options, {each.name: each for each in self.backends if not each.samples}
         if options.temperature is None and options.max_tokens is None and options.label != "greedy":

@@ -37,7 +37,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Answer:
+class KeptAnswer:
     text: str
     cut_off: bool
     input_tokens: int
@@ -72,14 +72,14 @@ class Journal:
             cause = "another run of proberoute is using it" if busy else error
             raise TableError(f"cannot open the kept answers in {path}: {cause}") from error
 
-    def get(self, call: Call) -> Answer | None:
+    def get(self, call: Call) -> KeptAnswer | None:
         if (kept := self._get(call)) or (head := call.backend.head or "").isascii():
             return kept
         # An earlier version filed a head as it was typed, perhaps with its accents apart.
         as_typed = call.backend.model_copy(update={"head": unicodedata.normalize("NFD", head)})
         return self._get(replace(call, backend=as_typed))
 
-    def _get(self, call: Call) -> Answer | None:
+    def _get(self, call: Call) -> KeptAnswer | None:
         columns = "text, cut_off, input_tokens, output_tokens, cost_usd, logprobs"
         rows = self._run(
             f"SELECT {columns} FROM answers LEFT JOIN first_tokens USING (key) WHERE key = ?", self._key(call)
@@ -87,9 +87,9 @@ class Journal:
         if not rows:
             return None
         text, cut_off, input_tokens, output_tokens, cost_usd, logprobs = rows[0]
-        return Answer(text, cut_off, input_tokens, output_tokens, cost_usd, json.loads(logprobs or "{}"))
+        return KeptAnswer(text, cut_off, input_tokens, output_tokens, cost_usd, json.loads(logprobs or "{}"))
 
-    def put(self, call: Call, answer: Answer) -> None:
+    def put(self, call: Call, answer: KeptAnswer) -> None:
         key = self._key(call)
         *values, logprobs = (key, call.backend.name, call.judging, *astuple(answer))
         if logprobs:

@@ -9,7 +9,7 @@ import polars as pl
 
 from proberoute.backends.usage import Usage
 from proberoute.lab.collect.job import Job
-from proberoute.lab.collect.journal import Answer
+from proberoute.lab.collect.journal import KeptAnswer
 from proberoute.lab.collect.options import Options
 from proberoute.lab.grading import Grade
 from proberoute.lab.tables.cells import AMOUNTS
@@ -40,7 +40,7 @@ def error_type(samples: int, wrong_claims: Sequence[str | None]) -> str:
 
 
 def result_row(
-    answers: Sequence[Answer | None],
+    answers: Sequence[KeptAnswer | None],
     grades: Sequence[Grade | None],
     options: Options,
     price: Price,

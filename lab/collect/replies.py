@@ -7,16 +7,16 @@ from typing import Any
 
 from proberoute.backends.attempt import Attempt
 from proberoute.backends.errors import Headers
-from proberoute.lab.collect.journal import Answer
+from proberoute.lab.collect.journal import KeptAnswer
 
 
-def answer_of(attempt: Attempt) -> Answer | None:
+def answer_of(attempt: Attempt) -> KeptAnswer | None:
     """None unless this is a finished completion."""
     if attempt.fault or not attempt.reading.finishes or (text := attempt.answer.text) is None:
         return None
     receipt, first_token = attempt.receipt(), _first_token(attempt.reply)
     tokens = receipt.usage.input_tokens, receipt.usage.output_tokens
-    return Answer(text, attempt.reading.cut_off, *tokens, receipt.cost_usd or 0, first_token)
+    return KeptAnswer(text, attempt.reading.cut_off, *tokens, receipt.cost_usd or 0, first_token)
 
 
 def _first_token(reply: dict[str, Any]) -> dict[str, float]:

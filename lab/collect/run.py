@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.prompt import Confirm
 
-from proberoute.lab.collect.budget import LIMIT_REACHED, Budget
+from proberoute.lab.collect.budget import LIMIT_REACHED, RunBudget
 from proberoute.lab.collect.collector import Collector
 from proberoute.lab.collect.display import dollars, run_with_progress, show_estimate, show_results
 from proberoute.lab.collect.estimate import estimate_bill
@@ -36,7 +36,7 @@ def run_collect(prompts: Path, config: RouterConfig, out: Path, options: Options
         for call, answer in served.values():
             if not journal.get(call):
                 journal.put(call, answer)
-        budget = Budget(journal, options.max_cost_usd)
+        budget = RunBudget(journal, options.max_cost_usd)
         collector = Collector(job, journal, budget)
         bill = estimate_bill(job, journal, budget)
         show_estimate(console, job, bill)
@@ -78,7 +78,7 @@ def confirm_bill(console: Console, cost_usd: float, max_cost_usd: float | None) 
 
 
 @contextmanager
-def stop_gently_on_interrupt(budget: Budget) -> Iterator[None]:
+def stop_gently_on_interrupt(budget: RunBudget) -> Iterator[None]:
     """The calls in flight will be billed anyway, so the first Ctrl-C waits for their answers."""
 
     def stop(*_: object) -> None:

@@ -11,7 +11,7 @@ from scipy import sparse
 from proberoute.learn.examples import MIN_PROMPTS, Examples, folds_of
 from proberoute.learn.fitting.familiarity import fit_familiarity
 from proberoute.learn.fitting.regression import cross_fit, sparse_ridge
-from proberoute.learn.fitting.sweep import Trial
+from proberoute.learn.fitting.sweep import LayerTrial
 from proberoute.learn.fitting.views import View, blank, layer_view, wording_view
 from proberoute.probes.familiarity import Familiarity
 from proberoute.probes.hashing import prompt_hashes
@@ -50,7 +50,7 @@ class JobViews:
         return replace(self.parts[0], states=states, ngrams=ngrams, sentences=sentences)
 
 
-def fit_jobs(examples: Examples, trial: Trial, encode: Callable[[Sequence[str]], Floats]) -> JobViews:
+def fit_jobs(examples: Examples, trial: LayerTrial, encode: Callable[[Sequence[str]], Floats]) -> JobViews:
     """`encode` gives the states of texts, and `trial` is one of the deepest of their layers."""
     jobs = examples.jobs
     assert jobs

@@ -17,13 +17,13 @@ PENALTIES = (0.3, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 
 
 @dataclass(frozen=True)
-class Trial:
+class LayerTrial:
     cell: SweepCell
     errors: Floats  # (prompts,): the squared error of predicted success
     length_penalty: float
 
 
-def try_layer(layer: int, states: Floats, score: Floats, log_tokens: Floats) -> list[Trial]:
+def try_layer(layer: int, states: Floats, score: Floats, log_tokens: Floats) -> list[LayerTrial]:
     """One trial for each pooling of a layer's states, at its best penalty."""
     trials = []
     targets = np.hstack([score, log_tokens])
@@ -43,11 +43,11 @@ def try_layer(layer: int, states: Floats, score: Floats, log_tokens: Floats) -> 
             auroc=round(auroc.value, 4) if auroc else None,
             auroc_interval=(round(auroc.low, 4), round(auroc.high, 4)) if auroc else None,
         )
-        trials.append(Trial(cell, errors[best], PENALTIES[length_errors.sum(axis=1).argmin()]))
+        trials.append(LayerTrial(cell, errors[best], PENALTIES[length_errors.sum(axis=1).argmin()]))
     return trials
 
 
-def first_within_noise(trials: Sequence[Trial]) -> Trial:
+def first_within_noise(trials: Sequence[LayerTrial]) -> LayerTrial:
     """The first trial within one standard error of the best, comparing them prompt by prompt."""
     best = min(trials, key=lambda trial: trial.errors.sum())
     gaps = ((trial, trial.errors - best.errors) for trial in trials)

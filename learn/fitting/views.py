@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from proberoute.learn.fitting.regression import cross_fit, logistic, ridge, sparse_ridge, standardise
-from proberoute.learn.fitting.sweep import POOLING_CHOICES, Trial
+from proberoute.learn.fitting.sweep import POOLING_CHOICES, LayerTrial
 from proberoute.probes.heads import Linear
 from proberoute.probes.ngrams import BUCKETS, ngrams
 from proberoute.probes.prediction import Floats, Ints
@@ -33,7 +33,13 @@ def blank(states: Floats, outputs: int) -> Linear:
 
 
 def layer_view(
-    states: Floats, at: int, trial: Trial, score: Floats, log_tokens: Floats, folds: Ints, is_binary: bool
+    states: Floats,
+    at: int,
+    trial: LayerTrial,
+    score: Floats,
+    log_tokens: Floats,
+    folds: Ints,
+    is_binary: bool,
 ) -> View:
     """From the hidden states of the layer at index `at`."""
     pooling = POOLING_CHOICES[trial.cell.pooling]

@@ -77,7 +77,7 @@ class Checks:
         for row, (buckets, values) in enumerate(ngrams(gist.text or " ") for gist in gists):
             log_odds[row] += np.einsum("b,b->", values, self.wording[at, buckets])
         is_new_kind = (inputs[:, _KINDS] > self.highest[at, _KINDS]).any(axis=1)
-        is_void = is_new_kind | [gist.is_broken for gist in gists]
+        is_void = np.logical_or(is_new_kind, [gist.is_broken for gist in gists])
         return np.where(is_void, 0, np.maximum(sigmoid(log_odds), LEAST_CHANCE))
 
     def take(self, rows: Bools | Ints) -> Self:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
-from proberoute.backends.apis.api import Event, Reading
+from proberoute.backends.apis.api import EventKind, Reading
 from proberoute.backends.client import json_object
 from proberoute.backends.sse import event_data
 from tests.server.replies import ERROR_EVENTS, PLAIN, STREAMED, chunk, data, named, tool_call
@@ -68,7 +68,9 @@ def mutated(node, draw):
 def holds_only_output(api, event):
     reading = Reading()
     kind = api.read_event(json_object(event_data(event)), reading)
-    return kind is Event.OTHER and not (reading.usage or reading.finishes or reading.error or reading.state)
+    return kind is EventKind.OTHER and not (
+        reading.usage or reading.finishes or reading.error or reading.state
+    )
 
 
 @each_api

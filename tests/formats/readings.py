@@ -7,7 +7,7 @@ import polars as pl
 from typer.testing import CliRunner
 
 from proberoute.cli.app import app
-from proberoute.lab.collect.journal import Answer, Call
+from proberoute.lab.collect.journal import Call, KeptAnswer
 from proberoute.router.config import BackendConfig
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -18,7 +18,7 @@ ASKED = ["What is 31 plus 4?", "Prove that no group of order 77 acts freely on t
 CALL_WITH_LOGPROBS = Call(
     BackendConfig(name="a", base_url="http://127.0.0.1", model="a"), {"logprobs": True}, 0
 )
-KEPT = Answer("Yes", False, 9, 1, 0.5, {"Yes": -0.25, "No": -1.5})
+KEPT = KeptAnswer("Yes", False, 9, 1, 0.5, {"Yes": -0.25, "No": -1.5})
 
 
 def command(*arguments):

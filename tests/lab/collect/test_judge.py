@@ -6,7 +6,7 @@ import pytest
 
 from proberoute.backends.embedded.config import embedded_config
 from proberoute.backends.judge import CORRECT, WHICH_ARE_RIGHT, read_verdict
-from proberoute.lab.collect.journal import Answer, Call, Journal
+from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
 from tests.lab.collect.rig import error, judged
 
 
@@ -121,5 +121,5 @@ def test_the_embedded_models_keep_their_answers_on_another_port(tmp_path):
         Call(embedded_config(f"http://127.0.0.1:{port}/v1").backends[0], {}, 0) for port in (1, 2)
     )
     with closing(Journal(tmp_path / "answers.sqlite")) as journal:
-        journal.put(first, answer := Answer("4", False, 1, 1, 0))
+        journal.put(first, answer := KeptAnswer("4", False, 1, 1, 0))
         assert journal.get(later) == answer
