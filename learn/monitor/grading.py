@@ -4,9 +4,11 @@ Answers that agree are mostly graded alike, but not always: on some traffic that
 they are judged less often, never skipped, and each verdict stands for those that were not asked.
 """
 
+import json
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
@@ -59,12 +61,14 @@ class Grading:
 
     async def grade(self, reference: str, answers: Mapping[str, str]) -> None:
         reference = after_thinking(reference).strip()
-        known = [(reference, self._claim(reference), 0.0)]
+        known = [(_content(reference), self._claim(reference), 0.0)]
         for name, answer in answers.items():
             text = after_thinking(answer).strip()
-            claim = self._claim(text)
+            content, claim = _content(text), self._claim(text)
             alike = [
-                (other == text, gap) for other, its, gap in known if other == text or (claim and claim == its)
+                (other == content, gap)
+                for other, its, gap in known
+                if other == content or (claim and claim == its)
             ]
             is_identical, guess = max(alike, key=lambda each: each[0], default=(False, 0))
             gap = Gap(guess, self.audit_chance if alike else 1, bool(alike), is_identical)
@@ -74,7 +78,7 @@ class Grading:
                     self.audits.append(gap.likeliest != guess)
             self.gaps[name] = gap
             if not alike:
-                known.append((text, claim, gap.likeliest))
+                known.append((content, claim, gap.likeliest))
 
     async def _scores(self, name: str, answer: str, reference: str) -> tuple[float, float]:
         """Judges favour a position, so the order is drawn."""
@@ -102,3 +106,11 @@ class Grading:
             return None
         earlier = final_choice(text[: final.span[0]], explicit_only=True)
         return None if earlier and earlier.claim != final.claim else final.claim
+
+
+def _content(text: str) -> str:
+    """The same for JSON, or lines of it, that differs only in its spacing and the order of its keys."""
+    for parts in ([text], text.splitlines()):
+        with suppress(ValueError, RecursionError):
+            return json.dumps([json.loads(part) for part in parts], sort_keys=True)
+    return json.dumps(text)

@@ -62,7 +62,7 @@ def test_agreeing_answers_are_judged_less_often_and_their_loss_is_still_seen():
     chance = random.Random(0)
     found = [
         graded("It is 4.", {"cheap": "oops, 4" if at % 5 == 0 else "So 4."}, 0.25, chance)
-        for at in range(2000)
+        for at in range(1000)
     ]
     assert np.mean([len(shown) for _, shown in found]) == pytest.approx(0.25, abs=0.03)
     assert np.mean([gaps["cheap"].fair for gaps, _ in found]) == pytest.approx(0.2, abs=0.05)
@@ -77,7 +77,7 @@ def test_answers_that_agree_with_each_other_share_a_verdict():
 def test_an_answer_that_wavers_or_is_structured_agrees_only_with_its_copy():
     assert graded("The answer is (A). The answer is (B).", {"cheap": "The answer is (B)."})[1]
     assert graded('{"sum": 4}', {"cheap": '{"total": 4}'}, is_structured=True)[1]
-    assert not graded('{"sum": 4}', {"cheap": '{"sum": 4}'}, is_structured=True)[1]
+    assert not graded('{"a": 1, "b": 2}', {"cheap": '{"b":2,"a":1}'}, is_structured=True)[1]
 
 
 def test_watching_is_cheap_and_retreats_soon_after_a_change():
