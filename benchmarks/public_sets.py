@@ -1,5 +1,6 @@
 """The public result tables that the quality benchmarks share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -39,8 +40,9 @@ class PublicSet:
     hashes: Ints
 
 
-def load(data: Path, name: str) -> PublicSet:
-    results = read_results(data / f"{name}.parquet", _ZEROEVAL_MODELS if name == "zeroeval" else None)
+def load(data: Path, name: str, models: Sequence[str] | None = None, responses: bool = False) -> PublicSet:
+    models = _ZEROEVAL_MODELS if name == "zeroeval" else models
+    results = read_results(data / f"{name}.parquet", models, responses=responses)
     prices = read_prices(data / f"{name}.prices.json")
     offers = [Offer(model, prices[model]) for model in results.models]
     return PublicSet(results, offers, prompt_hashes(results.prompts.texts))

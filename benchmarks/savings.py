@@ -1,71 +1,155 @@
-"""What routing saves on five public sets, in hindsight and under the promise.
+"""What the gateway saves on public sets under the promise, by the bill that replaying backends saw.
 
-python -m benchmarks.savings DATA_FOLDER docs/benchmarks/savings.png
+python -m benchmarks.savings DATA_FOLDER PROBES_FOLDER docs/benchmarks/savings.png
+python -m benchmarks.savings DATA_FOLDER          # the promise under a shift
+
+Probes are trained into PROBES_FOLDER, unless they are there.
 """
 
+import asyncio
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import public_sets
-from benchmarks.public_sets import SAVINGS_SETS, PublicSet, cell, print_row
+from benchmarks.public_sets import SAVINGS_SETS, cell, print_row
+from benchmarks.savings_gateway import serve_table
 from proberoute.lab.evaluation.baselines import tfidf_prediction
 from proberoute.lab.evaluation.frontier import Frontier, blind_frontier, outcomes, utility_frontier
 from proberoute.lab.examples import training_examples
-from proberoute.lab.predict import predict
+from proberoute.lab.predict import check_unseen, predict
+from proberoute.lab.tables import Results
+from proberoute.learn.fit import fit_probe
+from proberoute.learn.fitting import metrics
 from proberoute.learn.fitting.bootstrap import Bootstrap
-from proberoute.probes.prediction import Bools
+from proberoute.probes.folder import load_probe, save_probe
+from proberoute.probes.instructions import jobs_of, whole_texts
+from proberoute.probes.prediction import Floats
+from proberoute.probes.shipped import STARTER_PROBE
 from proberoute.router.promise import Evidence
-from proberoute.router.router import Router
+from proberoute.router.recorded import Recorded
+from proberoute.router.replay import Script, replay
+from proberoute.router.router import Offer, Router
+from proberoute.router.summary import recipe_in_words
+from proberoute.router.tally import waits_s
 
-SPLITS = 5
 LIMIT = 0.01
-ROUTERS = ("blind mix", "TF-IDF", "proberoute")
+BFCL_MODELS = ("gpt-4o-mini-2024-07-18-FC", "gemini-1.5-flash-preview-0514", "gpt-4o-2024-08-06-FC")
+FEW_LABELS, FEW = 1000, "mmlu-pro, 1,000 labels"
+COLOURS = {"blind mix": "#999999", "TF-IDF": "#e69f00", "one call": "#56b4e9", "plans": "#0b3d91"}
 
 
-def in_hindsight(evidence: Evidence) -> Evidence:
-    """The best model is known too, and the utility rule is judged alone, as TF-IDF's is."""
-    best, familiar = int(evidence.score.mean(axis=0).argmax()), np.ones(len(evidence.score), bool)
-    return replace(evidence, forecast=replace(evidence.forecast, reference=best, familiar=familiar))
+@dataclass(frozen=True)
+class Measured:
+    served: Frontier  # the reference alone, plain calls, streams, one call, and TF-IDF under the promise
+    lines: dict[str, Frontier]
+    waits_s: tuple[float, float] = (0, 0)
+    plan: str = "one call"
+    checks: tuple[tuple[str, ...], ...] = ()
 
 
-def measure(public: PublicSet, is_test: Bools, draws: int) -> dict[str, Frontier]:
-    training, test = public.results.take(~is_test), public.results.take(is_test)
-    probe, texts = public_sets.train(training), test.prompts.texts
-    router = Router(probe, public.offers)
-    bootstrap = Bootstrap.over(public.hashes[is_test], draws)
-    ours = public_sets.evidence(router, predict(probe, texts), test)
-    tfidf = public_sets.evidence(router, tfidf_prediction(training_examples(training), texts), test)
-    promised = outcomes([router.decide(ours.forecast)], ours, bootstrap)
-    ours, tfidf = in_hindsight(ours), in_hindsight(tfidf)
-    frontiers = (
-        blind_frontier(ours, bootstrap),
-        *(utility_frontier(each, bootstrap) for each in (tfidf, ours)),
+def split(data: Path, name: str, probes: Path) -> tuple[Results, Results, list[Offer], Path]:
+    """The training rows, the reserved third, the prices, and the folder of the probe."""
+    public = public_sets.load(
+        data, name.split(",")[0], BFCL_MODELS if name == "bfcl" else None, responses=True
     )
-    return dict(zip(ROUTERS, frontiers, strict=True)) | {"promise": promised}
+    is_test, folder = public_sets.is_reserved(public.hashes), probes / name
+    rows = np.flatnonzero(~is_test)
+    training = public.results.take(
+        np.random.default_rng(0).permutation(rows)[:FEW_LABELS] if name == FEW else rows
+    )
+    if not folder.exists():
+        prices, starter = {each.name: each.price for each in public.offers}, load_probe(STARTER_PROBE)
+        save_probe(
+            fit_probe(training_examples(training), public_sets.default_encoder(), starter, prices), folder
+        )
+    tested = np.random.default_rng(0).permutation(np.flatnonzero(is_test))[
+        : FEW_LABELS if name == FEW else None
+    ]
+    return training, public.results.take(tested), public.offers, folder
 
 
-def figures(run: dict[str, Frontier]) -> np.ndarray:
-    """Each router's hindsight saving, then the promise's saving and loss, as (figures, draws)."""
-    hindsight = [run[name].hindsight_saving(LIMIT) for name in ROUTERS]
-    return np.array([*hindsight, run["promise"].saving[:, 1], run["promise"].loss[:, 1]])
+def by_tfidf(router: Router, training: Results, test: Results) -> tuple[Router, Evidence]:
+    """The same promise for single calls, on TF-IDF's predictions."""
+    examples = training_examples(training)
+    own = tfidf_prediction(examples, whole_texts(examples.texts, examples.jobs))
+    held_out = replace(
+        router.probe.held_out, p_success=own.p_success, output_tokens=own.output_tokens, familiar=own.familiar
+    )
+    rival = Router(replace(router.probe, held_out=held_out), router.offers, verify=False)
+    texts = whole_texts(test.prompts.texts, examples.jobs and jobs_of(test.prompts.instructions))
+    sizes = predict(router.probe, test.prompts.texts, test.prompts.instructions).text_tokens
+    return rival, public_sets.evidence(
+        rival, replace(tfidf_prediction(examples, texts), text_tokens=sizes), test
+    )
 
 
-def plot(runs: dict[str, dict[str, Frontier]], path: Path) -> None:
-    figure = Figure(figsize=(12, 3), layout="constrained")
-    for axes, (name, run) in zip(figure.subplots(1, len(runs), sharey=True), runs.items(), strict=True):
-        for router, colour in zip(ROUTERS, ("#999999", "#e69f00", "#0072b2"), strict=True):
-            axes.plot(100 * run[router].saving[0, 1:], 100 * run[router].loss[0, 1:], colour, label=router)
-        promise = 100 * run["promise"].saving[0, 1], 100 * run["promise"].loss[0, 1]
-        axes.plot(*promise, "o", color="#0072b2", markeredgecolor="white", markersize=9, label="the promise")
+def measure(training: Results, test: Results, offers: list[Offer], folder: Path) -> Measured:
+    router, bootstrap = Router(load_probe(folder), offers), Bootstrap.over(np.arange(len(test)), 1000)
+    prediction = predict(router.probe, test.prompts.texts, test.prompts.instructions)
+    ours, (rival, tfidf) = public_sets.evidence(router, prediction, test), by_tfidf(router, training, test)
+    reference = ours.score[:, router.reference], ours.cost_usd[:, router.reference]
+
+    def frontier(points: list[tuple[Floats, Floats]]) -> Frontier:
+        return Frontier(
+            *(bootstrap.mean(np.column_stack(each)) for each in zip(reference, *points, strict=True))
+        )
+
+    lines = {"blind mix": blind_frontier(ours, bootstrap)}
+    lines |= {"TF-IDF": utility_frontier(tfidf, bootstrap), "one call": utility_frontier(ours, bootstrap)}
+    found = Measured(lines["one call"], lines)
+    if plans := router.plans:
+        drafters = plans.recipe.drafters
+        checks = check_unseen(router, test, ours.forecast.p_success, drafters)
+        script = Script(plans.recipe, Recorded.of(ours, checks, router.heads, router.prices, drafters))
+        limits = np.geomspace(0.004, 0.12, 40)
+        lines["plans"] = frontier([replay(plans.policy_under(each), script)[:2] for each in limits])
+        added, streamed = (float(each.mean()) for each in waits_s(script, replay(plans.policy, script)))
+        skills = tuple(
+            (
+                router.names[at],
+                "yes" if checks.needs_encoder(router.heads[at]) else "no",
+                *(
+                    cell(metrics.auroc(chances, test.score[:, at], bootstrap), 1, 2)
+                    for chances in (ours.forecast.p_success[:, at], verdicts.p_right)
+                ),
+            )
+            for at, verdicts in zip(drafters, script.drafts, strict=True)
+        )
+        found = replace(
+            found, waits_s=(added, streamed), plan=recipe_in_words(plans, router.names), checks=skills
+        )
+    served = [
+        asyncio.run(serve_table(folder, test, offers, prediction, streams)) for streams in (False, True)
+    ]
+    if plans:
+        offline = replay(plans.policy, script)
+        differs = ~np.isclose(offline.cost_usd, served[0][1]) | (offline.score != served[0][0])
+        print(
+            f"{folder.name}: `replay` and the gateway differ on {differs.sum()} of {len(test)}",
+            file=sys.stderr,
+        )
+    return replace(found, served=frontier([*served, ours.under(router.policy), tfidf.under(rival.policy)]))
+
+
+def plot(runs: dict[str, Measured], path: Path) -> None:
+    figure = Figure(figsize=(11, 5.6), layout="constrained")
+    for axes, (name, run) in zip(figure.subplots(2, 3, sharey=True).flat, runs.items(), strict=True):
+        for label, line in run.lines.items():
+            axes.plot(100 * line.saving[0, 1:], 100 * line.loss[0, 1:], COLOURS[label], label=label)
+        served = 100 * run.served.saving[0, 1], 100 * run.served.loss[0, 1]
+        axes.plot(
+            *served, "o", color="#d1261e", markeredgecolor="white", markersize=10, label="served by default"
+        )
         axes.axhline(100 * LIMIT, color="black", linewidth=0.6, linestyle=":")
-        axes.set(title=name, xlim=(0, 100), ylim=(8, -2), xlabel="% of the bill saved")
+        axes.set(title=name, xlim=(0, 100), ylim=(7, -3))
         axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("points of accuracy lost")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.supxlabel("% of the bill saved", fontsize="medium")
+    figure.supylabel("points of accuracy lost", fontsize="medium")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
     figure.savefig(path, dpi=110)
 
 
@@ -82,32 +166,56 @@ def under_a_shift(data: Path) -> None:
         print_row(reference, cell(shifted.saving[:, 1]), cell(shifted.loss[:, 1], digits=1), router.summary)
 
 
-def main(data: Path, plot_path: Path) -> None:
-    sets = {name: public_sets.load(data, name) for name in SAVINGS_SETS}
-    columns = (*(f"{name}, hindsight" for name in ROUTERS), "promise, saved", "promise, points lost")
+def other_samples(data: Path) -> None:
+    """One sample of few labels says little. These skip the answer head, and are replayed without HTTP."""
+    public = public_sets.load(data, "mmlu-pro", responses=True)
+    is_test, found = public_sets.is_reserved(public.hashes), []
+    test = public.results.take(is_test)
+    for seed in range(1, 7):
+        rows = np.random.default_rng(seed).permutation(np.flatnonzero(~is_test))[:FEW_LABELS]
+        examples = training_examples(public.results.take(rows))
+        router = Router(fit_probe(examples, public_sets.default_encoder(), all_answers=False), public.offers)
+        ours = public_sets.evidence(router, predict(router.probe, test.prompts.texts), test)
+        score, cost_usd = ours.under(router.policy)
+        if plans := router.plans:
+            drafters = plans.recipe.drafters
+            checks = check_unseen(router, test, ours.forecast.p_success, drafters)
+            recorded = Recorded.of(ours, checks, router.heads, router.prices, drafters)
+            score, cost_usd = replay(plans.policy, Script(plans.recipe, recorded))[:2]
+        saving = 1 - cost_usd.sum() / ours.cost_usd[:, router.reference].sum()
+        found.append((saving, np.mean(ours.score[:, router.reference] - score)))
+    print(
+        "\nOther samples of 1,000 labels: saved, and points lost",
+        (100 * np.array(found).T).round(1),
+        sep="\n",
+    )
 
-    runs = {name: measure(each, public_sets.is_reserved(each.hashes), 1000) for name, each in sets.items()}
-    plot(runs, plot_path)
-    reserved = {name: figures(run) for name, run in runs.items()}
+
+def main(data: Path, probes: Path, plot_path: Path) -> None:
+    runs = {name: measure(*split(data, name, probes)) for name in (*SAVINGS_SETS, "bfcl", FEW)}
+    plot({name: run for name, run in runs.items() if name != FEW}, plot_path)
+    figures = {
+        name: np.hstack([run.served.saving[:, 1:], run.served.loss[:, 1:]]) for name, run in runs.items()
+    }
+    figures["mean of the five"] = np.mean([figures[name] for name in SAVINGS_SETS], axis=0)
+    figures["without SimpleQA"] = np.mean([figures[name] for name in SAVINGS_SETS[1:]], axis=0)
+    columns = "saved", "points lost", "streamed, saved", "one call, saved", "TF-IDF, saved", "added wait, s"
     print_row("reserved third", *columns, heading=True)
-    for name, draws in (reserved | {"mean": np.mean(list(reserved.values()), axis=0)}).items():
-        print_row(name, *map(cell, draws[:-1]), cell(draws[-1], digits=1))
-    print("\nproberoute less TF-IDF, paired:", cell(draws[2] - draws[1]))
-
-    print_row("random thirds: mean (lowest to highest)", *columns, heading=True)
-    splits = []
-    for name in (*sets, "mean"):
-        if each := sets.get(name):
-            tests = (public_sets.random_third(each.hashes, seed) for seed in range(SPLITS))
-            splits.append(np.hstack([figures(measure(each, is_test, 0)) for is_test in tests]))
-        values = 100 * (splits[-1] if each else np.mean(splits, axis=0))
-        ranges = [
-            f"{row.mean():.{d}f} ({row.min():.{d}f} to {row.max():.{d}f})"
-            for row, d in zip(values, (0, 0, 0, 0, 1), strict=True)
-        ]
-        print_row(name, *ranges)
+    for name, draws in figures.items():
+        waits = "{:.1f}; {:.1f}".format(*runs[name].waits_s) if name in runs else ""
+        print_row(name, cell(draws[:, 0]), cell(draws[:, 4], digits=1), *map(cell, draws.T[1:4]), waits)
+    mean = figures["mean of the five"]
+    print("\nPoints lost by streams, one call and TF-IDF:", *(cell(each, digits=1) for each in mean.T[5:]))
+    print_row("set", "a plan may", heading=True)
+    for name, run in runs.items():
+        print_row(name, run.plan)
+    print_row("set", "drafter", "answer head", "AUROC from the prompt", "AUROC of the check", heading=True)
+    for name, run in runs.items():
+        for skill in run.checks:
+            print_row(name, *skill)
+    other_samples(data)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
-    under_a_shift(Path(sys.argv[1]))
+    paths = list(map(Path, sys.argv[1:]))
+    main(*paths) if paths[1:] else under_a_shift(*paths)

@@ -14,7 +14,7 @@ def train(
     encoder: EncoderName = None,
     depth: Depth = None,
     answers: Annotated[
-        bool, Option("--answers", help="Also learn to tell right answers from wrong, from `response`.")
+        bool, Option("--answers", help="Fit an answer head for every model, not only for drafters.")
     ] = False,
     encoder_url: EncoderUrl = None,
 ) -> None:

@@ -26,9 +26,11 @@ from proberoute.router.router import Offer, Router
 from proberoute.router.shortlist import best_buys
 
 _MOST_DRAFTERS = 12  # agreement is kept for every pair
-_MOST_ENCODED = 3000  # answers, unless all are asked for: about two minutes on two cores
+_MOST_ENCODED = 2000  # answers, unless all are asked for: about two minutes on two cores
 _WORDING_PENALTY = 3.0
 _LONGEST_ANSWER = 200_000  # tokens. More is a slip in the table, where less may be a runaway worth capping
+_LEAST_SPREAD = 0.2
+_WORTH_ENCODING = 0.02  # of the check's squared error
 _MOSTLY = 0.95
 
 
@@ -50,7 +52,7 @@ def with_checks(
     all_answers: bool | None,
     progress: Progress,
 ) -> Probe:
-    """The encoder reads only the answers that plans would check, and only if those are few."""
+    """The encoder reads only the answers that plans would check first, and only if those are few."""
     responses = examples.responses
     assert responses
     graded = graded_answers(examples)
@@ -67,10 +69,11 @@ def with_checks(
         for head in counted(drafters, "Reading the answers", len(drafters), progress)
     }
     agreement = agreements(list(gists.values()), len(examples.texts))
-    is_fair = np.isfinite(examples.fair_score)
+    is_fair, folds = np.isfinite(examples.fair_score), examples.folds
+    plain = {head: _fit_check(probe, head, gists[head], graded[head], folds) for head in drafters}
 
     def checked(probe: Probe) -> Probe:
-        fits = [_fit_check(probe, head, gists[head], graded[head], examples.folds) for head in drafters]
+        fits = [_best_check(probe, head, plain[head], gists[head], graded[head], folds) for head in drafters]
         weights, lowest, highest = np.reshape([fit[:3] for fit in fits], (-1, 3, len(INPUTS))).swapaxes(0, 1)
         checks = Checks(
             drafts=np.isin(range(len(probe.heads)), drafters),
@@ -94,10 +97,9 @@ def with_checks(
     encoded = graded
     if all_answers is None:
         probe = checked(probe)
-        wanted = _likely_drafters(probe, prices)
-        totals = np.cumsum([len(graded[head].rows) for head in wanted])
-        encoded = {head: graded[head] for head in wanted[: (totals <= _MOST_ENCODED).sum()]}
-    return checked(with_answer_heads(probe, encoded, examples.folds, progress)) if encoded else probe
+        wanted = _likely_drafters(probe, prices)[:1]
+        encoded = {head: graded[head] for head in wanted if len(graded[head].rows) <= _MOST_ENCODED}
+    return checked(with_answer_heads(probe, encoded, folds, progress)) if encoded else probe
 
 
 def gists_of(prompts: Sequence[str], responses: Responses, model: int, rows: Ints) -> dict[int, Gist]:
@@ -150,6 +152,19 @@ def _likely_drafters(probe: Probe, prices: Mapping[str, Price | None]) -> list[i
     return list(plans.recipe.drafters) if plans else []
 
 
+def _best_check(
+    probe: Probe, head: int, plain: _Check, gists: Mapping[int, Gist], graded: Graded, folds: Ints
+) -> _Check:
+    """The answer head costs the gateway a pass of the encoder, so it must clearly improve the check."""
+    if probe.heads[head] not in probe.checked_heads:
+        return plain
+    read = _fit_check(probe, head, gists, graded, folds)
+    with_it, without = (
+        np.nanmean((each.p_right[graded.rows].clip(min=0) - graded.score) ** 2) for each in (read, plain)
+    )
+    return read if with_it < (1 - _WORTH_ENCODING) * without else plain
+
+
 def _fit_check(probe: Probe, head: int, gists: Mapping[int, Gist], graded: Graded, folds: Ints) -> _Check:
     rows, labels, read = graded.rows, graded.score[:, None], list(gists.values())
     by_head = probe.answer_heads.p_whole[rows, head] if probe.answer_heads else np.full(len(rows), np.nan)
@@ -163,7 +178,9 @@ def _fit_check(probe: Probe, head: int, gists: Mapping[int, Gist], graded: Grade
     wording = cross_fit(features, labels, folds[rows], partial(sparse_ridge, penalty=_WORDING_PENALTY))
     columns = np.column_stack([inputs, wording.held_out])
     centre, spread = columns.mean(axis=0), columns.std(axis=0)
-    scale = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 1e-6)
+    # A sign that few answers show would otherwise be scaled up, and escape the penalty.
+    least = np.append(np.full(len(INPUTS), _LEAST_SPREAD), 1e-6)
+    scale = (spread > 1e-6) / np.maximum(spread, least)
     scaled = np.column_stack([(columns - centre) * scale, np.ones(len(rows))])
     fit = cross_fit(scaled, labels, folds[rows], logistic_slopes)
     slopes = fit.weights[:-1, 0] * scale

@@ -9,6 +9,7 @@ import numpy as np
 from proberoute.probes.answers.checks import Checks
 from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.answers.signs import Gist
+from proberoute.probes.errors import ConfigError
 from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import Probe, Proof
 from proberoute.router.moves import Seen, best_steps, utility_after_cap
@@ -17,7 +18,7 @@ from proberoute.router.policies import Forecast, PolicyConfig, is_drawn
 from proberoute.router.promise import Promise, risk_weight_for
 from proberoute.router.recipe import PlanPolicy, Recipe, Verdicts
 from proberoute.router.recorded import Recorded
-from proberoute.router.search import CAUTION, FittedRecipe, find_recipe
+from proberoute.router.search import FittedRecipe, find_recipe
 from proberoute.router.shortlist import Shortlist
 from proberoute.router.tally import TOKENS_A_SECOND, Tally
 
@@ -51,11 +52,16 @@ class Plans:
         if asked.cost_weight is not None:
             policy = likely = fitted.policy(asked.cost_weight, risk_weight=0)
         elif asked.max_mean_cost_usd is not None:
-            promise = fitted.path(risk_weight=0).keep_budget(asked.max_mean_cost_usd)
+            try:
+                promise = fitted.path(risk_weight=0).keep_budget(asked.max_mean_cost_usd)
+            except ConfigError:  # single calls, which may use any backend, can keep it
+                if is_required:
+                    raise
+                return None
             policy = likely = promise.policy
         else:
             path = replace(fitted.path(risk_weight_for(len(recorded.score))), z=z).held_to(proof)
-            first = max(int(path.likely_savings(asked.loss_limit, CAUTION).argmax()), 1)
+            first = 1 + int(path.expected_savings(asked.loss_limit)[1:].argmax())
             promise = path.from_shares_of(first).keep_quality(asked.loss_limit)
             policy, likely = promise.policy, path.policies[first]
         held = fitted.replay(likely).asked[:, : recipe.stand_in_step].any(axis=1)

@@ -16,6 +16,8 @@ _WEIGHTS, _EASING_STEPS = 200, 20
 _SHARES = np.geomspace(0.02, 1, 80, endpoint=False)
 _MAX_UPSETS = 80  # with more, the labels can find the right weight better than the predictions can
 _OTHER_LIMITS = (0.005, 0.01, 0.02, 0.05)
+_DRAWS = 300
+_HOPE = 0.5  # standard errors by which a plan's predicted loss is taken to be too low
 _PLAIN = UtilityPolicy(0)
 _WORTH_ASKING = 0.05  # more labels are suggested when they would save this much more of the bill
 
@@ -107,6 +109,26 @@ class Path(Generic[AnyPolicy]):
         )
         savings: Floats = allowed.max(axis=0) * self.savings
         return savings
+
+    def expected_savings(self, max_loss: float) -> Floats:
+        """What the tests would save on average if they began at each policy. It reads only predictions.
+
+        Begun too boldly they allow only a share, and too timidly they may fail by chance on the way.
+        """
+        random, steps = np.random.default_rng(0), np.arange(len(self.upsets))
+        variances = np.diff(np.maximum.accumulate(self.upsets.clip(min=0)), prepend=0) / self.prompts
+        noise = (random.normal(size=(_DRAWS, len(steps))) * np.sqrt(variances)).cumsum(axis=1)
+        loss = self.predicted_loss + _HOPE * np.sqrt(variances.cumsum()) + noise
+        bound = loss + self.z * np.sqrt((self.upsets + max_loss).clip(min=0) / self.prompts)
+        passes = is_within(
+            max_loss, loss, np.maximum(self.upsets, np.abs(loss)), self.prompts, self.z, self.heaviest_weight
+        )
+        first_failure = np.minimum.accumulate(np.where(passes, len(steps), steps)[:, ::-1], axis=1)[:, ::-1]
+        shares = max_loss / np.maximum(bound, max_loss + 1e-9)
+        expected: Floats = np.where(passes, self.savings[first_failure - 1], shares * self.savings).mean(
+            axis=0
+        )
+        return expected
 
     def from_shares_of(self, first: int) -> Self:
         """Put growing shares of one policy in place of those before it.

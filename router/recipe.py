@@ -89,7 +89,7 @@ class Verdicts:
     agreement: Mapping[int, Floats]  # with other backends' drafts, as (prompts, AGREEMENTS)
 
 
-class Outlook(NamedTuple):
+class StepOutlook(NamedTuple):
     """What is expected of each step at one stage, as (prompts, steps)."""
 
     lose: Floats  # the chance of failing where the reference would succeed; infinite if the step is ruled out
@@ -124,7 +124,7 @@ def stage_guesses(recipe: Recipe, prompt_features: Floats, drafts: Sequence[Verd
     return np.vstack([logit(lose), logit(win), costs]).T
 
 
-def outlook_of(recipe: Recipe, predicted: Floats, drafts: Sequence[Verdicts]) -> Outlook:
+def outlook_of(recipe: Recipe, predicted: Floats, drafts: Sequence[Verdicts]) -> StepOutlook:
     """From a stage's regression, which predicts each ending's loss, then its win, then each call's cost."""
     endings, calls = recipe.endings(len(drafts)), recipe.calls(len(drafts))
     lose, win, cost_usd = np.zeros((3, len(recipe.backends), len(predicted))).transpose(0, 2, 1)
@@ -134,7 +134,7 @@ def outlook_of(recipe: Recipe, predicted: Floats, drafts: Sequence[Verdicts]) ->
     )
     for step, each in enumerate(drafts):
         lose[each.p_right <= 0, step] = np.inf
-    return Outlook(lose, win, cost_usd)
+    return StepOutlook(lose, win, cost_usd)
 
 
 @dataclass(frozen=True)
@@ -147,12 +147,12 @@ class PlanPolicy:
     # For each draft: from `grounds_for_draft` to the utility that asking for it leads to.
     draft_utility: Mapping[int, Floats]
 
-    def outlook(self, prompt_features: Floats, drafts: Sequence[Verdicts]) -> Outlook:
+    def outlook(self, prompt_features: Floats, drafts: Sequence[Verdicts]) -> StepOutlook:
         known = self.recipe, prompt_features, drafts
         predicted = self.regressions[len(drafts)](stage_features(*known), stage_guesses(*known))
         return outlook_of(self.recipe, predicted, drafts)
 
-    def utility(self, stage: int, outlook: Outlook, prompt_features: Floats) -> Floats:
+    def utility(self, stage: int, outlook: StepOutlook, prompt_features: Floats) -> Floats:
         """Of each step, as (prompts, steps). Minus infinity where it cannot be taken."""
         utility = self.utility_of_endings(outlook)
         if stage < len(self.recipe.drafters):
@@ -160,19 +160,19 @@ class PlanPolicy:
             utility[:, stage] = np.einsum("gn,g->n", grounds, self.draft_utility[stage]) - self._toll(outlook)
         return utility
 
-    def utility_of_endings(self, outlook: Outlook) -> Floats:
+    def utility_of_endings(self, outlook: StepOutlook) -> Floats:
         lose, win, cost_usd = outlook
         utility: Floats = win * (1 - self.risk_weight) - lose * (1 + self.risk_weight)
         utility -= self.cost_weight * cost_usd
         utility[:, self.recipe.capped_step] -= self._toll(outlook)
         return utility
 
-    def _toll(self, outlook: Outlook) -> Floats:
+    def _toll(self, outlook: StepOutlook) -> Floats:
         """What holding an answer back must be expected to gain, since the client waits for it."""
         return _TOLL + _TOLL_SHARE * self.cost_weight * outlook.cost_usd[:, self.recipe.reference_step]
 
     def grounds_for_draft(
-        self, stage: int, utility: Floats, outlook: Outlook, prompt_features: Floats
+        self, stage: int, utility: Floats, outlook: StepOutlook, prompt_features: Floats
     ) -> Floats:
         """A draft is worth most where settling for a cheap answer and paying for the reference are close."""
         recipe = self.recipe

@@ -7,7 +7,7 @@ import numpy as np
 
 from proberoute.probes.prediction import Floats
 
-_PENALTY = 10.0
+_PENALTY = 30.0
 _NEWTON_STEPS = 6
 
 

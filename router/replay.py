@@ -10,7 +10,7 @@ from proberoute.probes.answers.checks import EMPTY
 from proberoute.probes.prediction import Bools, Floats, Ints
 from proberoute.router.moves import best_steps, utility_after_cap
 from proberoute.router.policies import is_drawn
-from proberoute.router.recipe import Outlook, PlanPolicy, Recipe
+from proberoute.router.recipe import PlanPolicy, Recipe, StepOutlook
 from proberoute.router.recorded import Recorded
 
 
@@ -65,7 +65,7 @@ class Script:
         return score, self.cost_usd[:, step] + stands_in * self.cost_usd[picks]
 
 
-def replay(policy: PlanPolicy, script: Script, outlooks: Sequence[Outlook] | None = None) -> Replayed:
+def replay(policy: PlanPolicy, script: Script, outlooks: Sequence[StepOutlook] | None = None) -> Replayed:
     """On the evidence that the policy was fitted to, give the `outlooks` that never saw their own prompt."""
     recipe, features = policy.recipe, script.prompt_features
     asked = np.zeros(script.score.shape, bool)

@@ -14,13 +14,13 @@ from proberoute.router.replay import Replayed, Script, replay
 from proberoute.router.shortlist import Shortlist
 
 # In points of accuracy for the whole of the reference's mean cost.
-_WEIGHTS = np.geomspace(0.004, 2, 64)
+_WEIGHTS = np.geomspace(0.008, 1.5, 80)
 _SEARCH_WEIGHTS = np.geomspace(0.015, 1, 10)
 _SEARCH_PROMPTS = 2000
 _MOST_MEMBERS = 3
-_CAP_QUANTILES = (0.8, 0.87, 0.95)
+_CAP_QUANTILES = (0.82, 0.88, 0.93, 0.98)
 _WORTH_ADDING = 0.02  # of the bill
-CAUTION = 0.5  # standard errors
+_CAUTION = 0.5  # standard errors
 _NEAR_TIE = 1.5
 
 
@@ -93,19 +93,24 @@ def find_recipe(
 
     def tried(recipe: Recipe) -> _Tried:
         fitted = FittedRecipe(recipe, sample)
-        path = replace(fitted.path(risk_weight_for(prompts), _SEARCH_WEIGHTS), prompts=prompts)
-        savings = path.likely_savings(max_loss, CAUTION)
+        path = fitted.path(risk_weight_for(prompts), _SEARCH_WEIGHTS)
+        # The seen loss is noisy, and the predicted one flatters a recipe with many choices.
+        path = replace(path, prompts=prompts, predicted_loss=(path.predicted_loss + path.loss) / 2)
+        savings = path.likely_savings(max_loss, _CAUTION)
         run = fitted.replay(path.policies[int(savings.argmax())])
         return _Tried(recipe, path, savings.max(), fitted.script.reference_score - run.score)
 
-    recipe, saving = Recipe(recorded.evidence.forecast.reference), -np.inf
+    recipe, chosen = Recipe(recorded.evidence.forecast.reference), None
     history: list[_Tried] = []
     while round_ := list(map(tried, _additions(recipe, recorded, shortlist, most_tokens))):
         history += round_
-        if (best := max(round_, key=lambda each: each.saving)).saving < saving + _WORTH_ADDING:
+        best = max(round_, key=lambda each: each.saving)
+        if not chosen or best.saving >= chosen.saving + _WORTH_ADDING:
+            chosen = best
+        elif recipe.drafters or not best.recipe.drafters:  # a first drafter may pay only beside a second
             break
-        recipe, saving, chosen = best.recipe, best.saving, best
-    return recipe, _z_after_choosing(chosen, history, max_loss) if history else Z_95
+        recipe = best.recipe
+    return (chosen.recipe, _z_after_choosing(chosen, history, max_loss)) if chosen else (recipe, Z_95)
 
 
 def _additions(
@@ -123,7 +128,7 @@ def _additions(
     if recipe.cap or not shortlist.can_cap:
         return
     tokens, evidence = recorded.output_tokens[:, recipe.reference], recorded.evidence
-    for cap in np.unique(np.quantile(tokens, _CAP_QUANTILES).clip(1, most_tokens).astype(int)).tolist():
+    for cap in np.unique(np.quantile(tokens, _CAP_QUANTILES).clip(min=1).astype(int)).tolist():
         if 0 < (hit := tokens > cap).mean() < 0.5:
             # The stand-in is chosen by the predictions, so that the choice spends no confidence.
             cost = evidence.cost_usd[hit].mean(axis=0) / evidence.cost_usd[hit, recipe.reference].mean()
@@ -140,7 +145,7 @@ def _z_after_choosing(chosen: _Tried, history: Sequence[_Tried], max_loss: float
     for each in history:
         luck = _NEAR_TIE * (each.losses - chosen.losses).std() / np.sqrt(len(each.losses))
         luckier = replace(each.path, predicted_loss=each.path.predicted_loss - luck)
-        if each is not chosen and luckier.likely_savings(max_loss, CAUTION).max() > chosen.saving:
+        if each is not chosen and luckier.likely_savings(max_loss, _CAUTION).max() > chosen.saving:
             rivals.append(each.losses)
     if len(rivals := [each for each in rivals if each.std()]) < 2:
         return Z_95

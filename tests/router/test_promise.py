@@ -73,3 +73,13 @@ def test_a_budget_is_kept_on_new_prompts_and_mostly_spent():
 def test_a_budget_below_the_cheapest_backend_is_an_error():
     with pytest.raises(ConfigError, match="cheapest routing"):
         keep_budget(evidence(500), 0.0001)
+
+
+@pytest.mark.parametrize("limit", [0.01, 0.03, 0.1])
+def test_the_reported_loss_and_saving_are_those_of_the_policy_that_is_served(limit):
+    given = evidence(3000, "five backends")
+    given = replace(given, forecast=replace(given.forecast, familiar=np.arange(3000) % 9 > 0))
+    promise = keep_quality(given, limit, 0.02)
+    score, cost_usd = given.under(replace(promise.policy, share=1))
+    whole = np.mean(given.score[:, -1] - score), 1 - cost_usd.mean() / given.cost_usd[:, -1].mean()
+    assert (promise.loss, promise.saving) == pytest.approx(promise.policy.share * np.array(whole))

@@ -3,12 +3,13 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from proberoute import ProberouteError, Router
 from proberoute.probes.conversation import estimate_tokens
 from proberoute.probes.folder import load_probe
-from proberoute.probes.shipped import STARTER_PROBE
+from proberoute.probes.shipped import EMBEDDED_PROBE, STARTER_PROBE
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price
 from proberoute.router.router import Offer
@@ -124,3 +125,40 @@ def test_a_budget_that_needs_no_saving_asks_for_no_more_labels():
     router = Router(planted(), OFFERS, policy=PolicyConfig(max_mean_cost_usd=1))
     summary = summarise(PolicyConfig(max_mean_cost_usd=1), replace(router.promise, saving=0), "strong", False)
     assert "labelled prompts" not in summary
+
+
+@pytest.mark.parametrize(
+    "policy", [{}, {"cost_weight": 50}, {"threshold": 0.7}, {"max_mean_cost_usd": 0.002}]
+)
+@pytest.mark.parametrize("folder", [STARTER_PROBE, EMBEDDED_PROBE], ids=["starter", "embedded"])
+def test_tokens_that_the_evidence_never_had_give_no_push_to_go_cheap(folder, policy):
+    probe = load_probe(folder)
+    router = Router(probe, OFFERS, "strong", PolicyConfig(**policy))
+    for row in range(40):
+        prediction = probe.held_out.prediction.take([row])
+        tested = router.names[router.decide(router.forecast(prediction))[0]]
+        assert (
+            router.plan(prediction, 50_000).backend
+            == router.plan(prediction, 9, max_output_tokens=1).backend
+            == tested
+        )
+        assert router.plan(prediction, 50_000, cached_tokens=[49_000, 0]).backend == tested
+    longest = replace(prediction, text_tokens=np.array([probe.held_out.prediction.text_tokens.max()]))
+    longer = replace(prediction, text_tokens=100 * longest.text_tokens)
+    assert (router.forecast(longer).cost_usd == router.forecast(longest).cost_usd).all()
+
+
+def test_a_warm_cache_stops_a_move_that_saves_nothing():
+    router = Router(
+        planted(), [Offer("cheap", Price(input=1, output=1)), OFFERS[1]], policy=PolicyConfig(threshold=0.7)
+    )
+    easy = router.probe.predict(EASY[:1])
+    assert [router.plan(easy, 9000, cached_tokens=[0, warm]).backend for warm in (100, 8900)] == [
+        "cheap",
+        "strong",
+    ]
+
+
+def test_dearer_backends_with_the_same_head_change_no_promise():
+    twins = [Offer(f"twin{n}", Price(input=0.1 + n / 100, output=0.5), "cheap") for n in range(50)]
+    assert Router(planted(), [*twins, *OFFERS]).promise == Router(planted(), OFFERS).promise
