@@ -103,7 +103,7 @@ class Conversations:
         ties = Ties(
             {each: origins[each] for each in stored}, {each: origins[each] for each in sealed}, caller
         )
-        newest = next(filter(None, [*ties.stored.values(), *ties.sealed.values(), caller]), None)
+        newest = next(filter(None, [*ties.stored.values(), caller, *ties.sealed.values()]), None)
         request.home, request.is_bound = newest and newest.deployment, bool(stored)
         return ties
 

@@ -193,9 +193,11 @@ class Route:
         makers = [*ties.stored.values(), *ties.sealed.values()]
         names = {backend.name for backend in eligible}
         if request.answered_call or (makers and (len(eligible) == 1 or not request.text)):
-            for origin in filter(None, [*makers[:1], ties.caller]):
+            is_loop = request.answered_call and not ties.stored
+            # The caller comes first: the newest reasoning may be from before the conversation moved.
+            for origin in filter(None, [ties.caller, *makers[:1]]):
                 if origin.deployment and origin.backend in names:
-                    return origin, "backend_state" if makers else "tool_loop"
+                    return origin, "tool_loop" if is_loop else "backend_state"
         if None in makers:
             safest = self.safest(request, eligible)
             return Origin(safest.name, None, safest.name), "backend_state"

@@ -135,13 +135,15 @@ def test_sealed_reasoning_goes_only_to_its_maker_and_holds_no_hard_turn_back(rig
     assert b"sealed" in rig.cheap.seen[-1].raw and b"sealed" not in rig.strong.seen[-1].raw
 
 
-def test_sealed_reasoning_outranks_a_tool_loop(rig):
-    rig.cheap.will(answer(replies.response(before=[ENCRYPTED])))
-    rig.strong.will(answer(replies.response(before=[FUNCTION_CALL])))
-    rig.ask(EASY, "/responses")
-    rig.ask(HARD, "/responses")
-    history = [user(HARD), ENCRYPTED, *LOOPS["/responses"]]
-    assert route_of(rig.ask(history, "/responses")) == ("cheap", "backend_state")
+@pytest.mark.parametrize(("path", "reply", "turn"), SEALED)
+def test_an_earlier_turns_reasoning_does_not_pull_a_tool_loop_back_down(rig, path, reply, turn):
+    rig.cheap.will(reply)
+    rig.ask(EASY, path)
+    rig.strong.will(next(call for at, call in CALLS if at == path))  # a call with no reasoning of its own
+    history = [user(EASY), turn, user(HARD)]
+    assert route_of(rig.ask(history, path)) == ("strong", "routed")
+    assert route_of(rig.ask([*history, *LOOPS[path]], path)) == ("strong", "tool_loop")
+    assert b"sealed" not in rig.strong.seen[-1].raw
 
 
 def test_one_clients_state_is_not_anothers(start):

@@ -114,7 +114,7 @@ def test_a_loop_keeps_its_reasoning_and_a_hard_turn_moves_up_without_it(start, a
     else:
         result = {"type": "function_call_output", "call_id": first["output"][1]["call_id"], "output": "ok"}
         history = [*first["output"], result]
-    assert route_of(rig.post(PATHS[api], json=request(EASY, *history))) == ("cheap", "backend_state")
+    assert route_of(rig.post(PATHS[api], json=request(EASY, *history))) == ("cheap", "tool_loop")
     assert rig.cheap.seen[1].body["messages"][2]["reasoning"] == "Hm"
 
     if forgets:  # a gateway with another store
