@@ -24,6 +24,12 @@ def botch_in(request: ModelRequest, tools: object, reading: Reading, answer: Tra
         return "it holds no answer"
     if any(_is_malformed(tools, *call) for call in answer.tool_calls()):
         return "a tool call is malformed"
+    if reading.has_action or reading.cut_off:
+        return None
+    if request.requires_a_call:
+        return "it calls no tool, though the request requires one"
+    if request.answer_format in ("json_object", "json_schema") and answer.text and not _is_json(answer.text):
+        return "it is not the JSON that the request asks for"
     return None
 
 
@@ -38,6 +44,10 @@ def was_cut(request: ModelRequest, billed_input_tokens: int) -> bool:
     words = (sample := text[:_SAMPLED_CHARS]).split()
     fewest = max(0.8 * len(words), sum(map(len, words)) / 9) * len(text) / max(len(sample), 1)
     return billed_input_tokens < fewest
+
+
+def _is_json(text: str) -> bool:
+    return json_value(text.encode(errors="replace")) is not None
 
 
 def _is_malformed(tools: object, name: str, arguments: str) -> bool:

@@ -113,6 +113,21 @@ class ModelRequest:
         is_stored = self.api.name == "responses" and self.body.get("store") is not False
         return is_stored or bool(self.body.get("thread"))
 
+    @property
+    def answer_format(self) -> object:
+        """The type of format that it asks for, such as "json_schema", if any."""
+        for name in ("response_format", "output_format", "text", "output_config"):
+            shape = holder.get("format", holder) if isinstance(holder := self.body.get(name), dict) else None
+            if isinstance(shape, dict) and shape.get("type"):
+                return shape["type"]
+        return None
+
+    @property
+    def requires_a_call(self) -> bool:
+        choice = self.body.get("tool_choice")
+        kind = choice.get("mode", choice.get("type")) if isinstance(choice, dict) else choice
+        return bool(self.tools) and kind in ("required", "any", "tool", "function", "custom")
+
     @cached_property
     def instructions(self) -> str:
         return instructions_of(self.history, self.tools)
@@ -147,10 +162,8 @@ class ModelRequest:
         yield from (feature for name, feature in _FEATURE_PARAMS.items() if body.get(name))
         if self.answers > 1:
             yield "n"
-        for name in ("response_format", "output_format", "text", "output_config"):
-            shape = holder.get("format", holder) if isinstance(holder := body.get(name), dict) else None
-            if isinstance(shape, dict) and shape.get("type") == "json_schema":
-                yield "json_schema"
+        if self.answer_format == "json_schema":
+            yield "json_schema"
         for part in parts_of(self.history):
             kind = part.get("type")
             if isinstance(kind, str) and kind in _MEDIA:

@@ -193,6 +193,23 @@ def test_a_plain_reply_with_text_but_no_good_ending_moves_up(rig):
                 assert_moves_up(rig, sending(botch, False), path, False)
 
 
+def test_an_answer_that_ignores_the_form_asked_for_moves_up(rig):
+    schema = {"type": "json_schema", "schema": {}}
+    calls = [(CHAT, "required"), (RESPONSES, TOOLS[RESPONSES][0]), (MESSAGES, {"type": "any"})]
+    formats = [
+        (CHAT, {"response_format": {"type": "json_object"}}),
+        (RESPONSES, {"text": {"format": schema}}),
+        (MESSAGES, {"output_config": {"format": schema}}),
+    ]
+    for path, choice in calls:
+        assert_moves_up(rig, says(path, False), path, False, tools=TOOLS[path], tool_choice=choice)
+    for path, fields in formats:
+        assert_moves_up(rig, says(path, False), path, False, **fields)
+    rig.cheap.will(sending(chat_reply(content=' {"city": "Paris"}\n'), False), sending(GOOD[2][1], False))
+    assert served_by(rig.ask(**formats[0][1])) == (200, "cheap")
+    assert served_by(rig.ask(tools=TOOLS[CHAT], tool_choice="required", **formats[0][1])) == (200, "cheap")
+
+
 def test_a_good_answer_stays_cheap_and_arrives_as_it_was_sent(rig):
     with Cases() as case:
         for (at, (path, good)), streamed in product(enumerate(GOOD), (False, True)):

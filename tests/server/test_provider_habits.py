@@ -4,6 +4,7 @@ import pytest
 
 from proberoute.router import known
 from tests.server import replies
+from tests.server.cases import chat_reply, messages_reply, text_block
 from tests.server.mock_backend import answer, failure, stream
 from tests.server.replies import DONE, chunk
 from tests.server.rig import route_of
@@ -36,6 +37,7 @@ def test_a_schema_does_not_go_to_a_host_that_would_ignore_it(start, monkeypatch)
     monkeypatch.setitem(known._HOSTS, "127.0.0.1", known._HOSTS["api.anthropic.com"])
     monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
     rig = start()
+    rig.cheap.will(answer(messages_reply(text_block("{}"))[0]), answer(chat_reply(content="{}")[0]))
     assert route_of(rig.ask(response_format=SCHEMA)) == ("strong", "unsupported")
     assert route_of(rig.ask(path="/messages", output_config={"format": SCHEMA})) == ("cheap", "routed")
     rig.reload(cheap={"accepts": {"json_schema": True}})
