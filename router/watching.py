@@ -36,6 +36,7 @@ class Routed(NamedTuple):
     is_escalated: bool = False  # a cheaper backend was asked first, and its answer was not used
     reference_usd: float = 0
     cost_usd: float = 0
+    is_withheld: bool = False  # a retreat sent it to the reference, so nothing was lost
 
 
 class Grades(NamedTuple):
@@ -54,6 +55,7 @@ class Check:
     judge_chance: float = 1  # with which the judge was asked
     least_chance: float = 1  # what that would have been, had the answers agreed
     cost_usd: float = 0  # 0: it came with a whole label, and has no price of its own
+    is_withheld: bool = False  # it was made in a retreat, and only tells whether that can end
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class Findings(BaseModel):
         """Every routed request counts, checked or not: those that the reference got lose nothing."""
         self.requests += 1
         self.subject_requests += 1
-        self.cheap_requests += request.is_cheap
+        self.cheap_requests += request.is_cheap and not request.is_withheld
         self.reference_usd += request.reference_usd
         self.spent_usd += request.cost_usd
         recent, usual = (1 / min(self.subject_requests, most) for most in (_RECENT_REQUESTS, _USUAL_REQUESTS))
@@ -151,7 +153,8 @@ class Findings(BaseModel):
 
     def add_check(self, check: Check) -> None:
         self.checks += 1
-        self.gap.add(check.gap / check.judge_chance, 1 / check.probability, reach=1 / check.least_chance)
+        if not check.is_withheld:
+            self.gap.add(check.gap / check.judge_chance, 1 / check.probability, reach=1 / check.least_chance)
         self.burst_checks = max(self.burst_checks - 1, 0)
         if check.cost_usd:
             self.priced_checks += 1

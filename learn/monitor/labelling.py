@@ -58,6 +58,7 @@ class Labelling:
         self._in_plan = [name for name in asked if name != self._reference]
         # Nothing is lost against a reference that could not have answered.
         self.tested = self._in_plan[0] if self._in_plan and self._can_answer(route.reference) else None
+        self.is_withheld = bool(self._proposed) and not route.config.shadow
 
     def contenders(self, dropped: Collection[str]) -> list[str]:
         """The backends that a whole label would grade. None, for a request that no probe decides."""
@@ -116,7 +117,12 @@ class Labelling:
             gap = grading.gaps.get(self.tested, _SAME)
             cost_usd = 0 if self._contenders else sum(each.cost_usd or 0 for each in self.calls.receipts)
             record.check = Check(
-                gap.likeliest, record.probability, gap.judge_chance, grading.audit_chance, cost_usd
+                gap.likeliest,
+                record.probability,
+                gap.judge_chance,
+                grading.audit_chance,
+                cost_usd,
+                self.is_withheld,
             )
             if gap.scores and (own := answers[self.tested]) and (theirs := answers[self._reference]):
                 record.backend, record.judge_chance = self.tested, gap.judge_chance

@@ -120,7 +120,9 @@ class QualityMonitor:
         labelling = Labelling(route, request, trace, self._judge, _CHANCE)
         is_unfamiliar = (trace.plan.proposed or trace.plan).reason == "unfamiliar"
         signs = labelling.tested is not None, is_unfamiliar, trace.plan.backend != trace.backend
-        self.ledger.routed.append(Routed(*signs, trace.reference_cost_usd, trace.cost_usd))
+        self.ledger.routed.append(
+            Routed(*signs, trace.reference_cost_usd, trace.cost_usd, labelling.is_withheld)
+        )
         if not draw.is_drawn:
             return
         course = self.ledger.course

@@ -248,11 +248,20 @@ def test_a_retreat_counts_no_loss_for_a_draft_that_verify_would_reject(
     rig = start(tmp_path / "probe", probe.predict, verify=True, policy={"cost_weight": 300}, **checks())
     monkeypatch.setattr(watching.QualityMonitor, "is_retreating", True)
     judge.right = {"strong"}
-    for draft, result, loss in [(UNSURE, "agreed", 0), (SURE, "judged", 0.5)]:
+    for draft, result, score in [(UNSURE, "agreed", None), (SURE, "judged", 0)]:
         rig.cheap.will(answer(replies.completion(draft)))
         assert route_of(rig.ask(TOSS_UP)) == ("strong", "retreat")
-        assert settled(rig)[-1]["result"] == result
-        assert rig.metric("measured_loss_ratio", bound="estimate") == loss
+        last = settled(rig)[-1]
+        assert (last["result"], last["score"]) == (result, score)
+
+
+def test_what_a_retreat_keeps_from_clients_is_not_counted_as_lost(start, judge, checks, settled):
+    rig = start(**checks(), **PROMISE)
+    break_promise(rig, judge, settled)
+    before = rig.metric("measured_loss_ratio", bound="estimate")
+    assert [route_of(rig.ask()) for _ in range(10)] == [("strong", "retreat")] * 10
+    assert settled(rig)[-1]["score"] == 0
+    assert 0 < rig.metric("measured_loss_ratio", bound="estimate") < before
 
 
 def test_shadow_mode_measures_the_loss_that_routing_would_have(start, judge, checks, settled):
