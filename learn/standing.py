@@ -79,6 +79,8 @@ def _of_course(course: Course, findings: Findings) -> str:
     now, limit, outlook = time.time(), findings.limit or 0, course.outlook
     if findings.is_broken:
         state = f"Version {course.version} broke the promise, so the reference answers"
+    elif course.has_broken(course.version):
+        state = f"Version {course.version} broke the promise before, so no saving is proven"
     elif course.version:
         state = f"Version {course.version} is proven to save {course.saving:.0%} within {in_points(limit)}"
     else:
@@ -91,7 +93,9 @@ def _of_course(course: Course, findings: Findings) -> str:
     if course.missed >= _STUCK_AFTER:
         why = _OBSTACLES.get(course.missed_because, course.missed_because.replace("_", " "))
         return f"{state}; the last {course.missed:,} labels were not made: {why}."
-    if course.is_labelling and course.next_fit:
+    if course.is_fit_due:
+        doing = f"{course.labels:,} labels so far, and the next fit is due"
+    elif course.is_labelling and course.next_fit:
         doing = f"{course.labels:,} labels so far, and the next fit is at {course.next_fit:,}"
     else:
         doing = f"after {course.labels:,} labels, more would not repay their cost yet, so it only watches"

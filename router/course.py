@@ -132,6 +132,11 @@ class Course(BaseModel):
             (each for each in self.events if (each.kind, each.version) == ("promoted", version)), None
         )
 
+    def has_broken(self, version: int) -> bool:
+        """Whether it broke the promise and has not recovered, so that its proof no longer counts."""
+        kinds = [each.kind for each in self.events if each.version == version and each.kind != "rolled_back"]
+        return kinds[-1:] == ["retreat"]
+
     def add_label(self, trials: Mapping[str, Trial]) -> None:
         self.labels += 1
         if self.labels > FITS[0]:
@@ -160,7 +165,7 @@ class Course(BaseModel):
 
     def roll_back(self, version: int, now: float) -> None:
         self.is_held = True
-        self._note(now, "rolled_back", version, self._saving_of(version))
+        self._note(now, "rolled_back", version, 0 if self.has_broken(version) else self._saving_of(version))
 
     def start_again(self, now: float) -> None:
         """The traffic or a model has changed, so the labels so far no longer stand for it."""

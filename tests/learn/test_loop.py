@@ -157,6 +157,22 @@ def test_it_labels_only_while_that_pays_and_says_so():
     )
 
 
+def test_a_rollback_to_a_broken_version_claims_no_saving_and_blocks_no_new_one():
+    course = Course(started=0)
+    course.add_fit(200, Prospects(labels=200, saving=0.9), 0)
+    course.retreat(1)
+    course.add_fit(100, Prospects(labels=100, saving=0.1), 2)
+    course.roll_back(1, 3)
+    assert standing_of(Watch(Findings(), course), {}).sentence.startswith("Version 1 broke the promise")
+    course.is_held = False
+    assert course.saving == 0 and course.add_fit(200, Prospects(labels=200, saving=0.2), 4)
+
+
+def test_the_next_fit_is_never_said_to_be_at_a_count_already_passed():
+    watch = Watch(Findings(since=time.time()), Course(started=0, labels=233))
+    assert standing_of(watch, {}).sentence.endswith("233 labels so far, and the next fit is due.")
+
+
 def test_one_unlucky_fit_does_not_end_the_learning():
     course = Course(started=0, labels=1400, saving=0.29)
     course.add_fit(1400, Prospects(labels=1400, saving=0.16, more_labels=1400, saving_with_more=0.28), 0)
