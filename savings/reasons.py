@@ -17,7 +17,7 @@ EXPLANATIONS = {
         "A cheap draft was not accepted", "A looser `max_quality_loss` keeps more drafts."
     ),
     "unfamiliar": Explanation(
-        "Unlike what the probe learned from", "With `serve --learn USD`, it learns such prompts."
+        "Unlike what the probe learned from", "Learning (`serve --learn USD`) takes such prompts in."
     ),
     "learning": Explanation(
         "No saving is proven yet", "This ends once labels prove one. A higher `rate` or daily cap is quicker."

@@ -41,6 +41,8 @@ def _mode(mode: Mode, is_shadow: bool) -> Iterator[str]:
     rough = ", judging by less than a day" * (mode.month.measured_s < DAY_S)
     pace = f"{_dollars(abs(mode.month.saving_usd))} {'less' if mode.month.saving_usd >= 0 else 'more'}"
     lines.append(f"A month at this pace costs {pace} than the reference alone{rough}.")
+    if total.spot_checks:
+        lines[-1] += " That holds checking and learning to their daily cap."
     if is_shadow:
         lines.append(f"Really spent: {_dollars(mode.spent_usd)}.")
     if drafts := mode.drafts:

@@ -170,6 +170,10 @@ def verify_in_words(verify: Verify) -> Iterator[str]:
         f"With one call a request it {in_words(verify.prompt_alone)}. Plans change the saving by "
         f"{ranged(plans.saves_more_by, percent)} of the bill."
     )
+    yield (
+        "These steps are those of the plans as served. On training prompts they can add up to another bill, "
+        "since the saving above routes each prompt by plans that were chosen without it."
+    )
     for step in verify.steps:
         cap = f", up to {step.max_output_tokens:,} tokens" if step.max_output_tokens else ""
         yield (

@@ -28,7 +28,7 @@ export function saved(mode, isShadow, period, { routes }) {
   );
 }
 
-export function month({ month }) {
+export function month({ month, total }) {
   const bill = month.reference_cost_usd - month.saving_usd;
   const basis = duration(Math.max(month.measured_s, 3600)).replace("60 minutes", "hour");
   return h(
@@ -38,6 +38,7 @@ export function month({ month }) {
     h(
       "p.about",
       `A bill of ${dollars(bill)} in place of ${dollars(month.reference_cost_usd)}, going by the last ${basis}.`,
+      total.spot_checks && " Checking and learning count for at most their daily cap.",
       month.measured_s < 86400 && " That is a rough guide, so early.",
     ),
   );
