@@ -21,7 +21,8 @@ _MOST_MEMBERS = 3
 _CAP_QUANTILES = (0.82, 0.88, 0.93, 0.98)
 _WORTH_ADDING = 0.02  # of the bill
 _CAUTION = 0.5  # standard errors
-_NEAR_TIE = 1.5
+_NEAR_TIE = 1.5  # standard errors of the difference
+_MARGIN = 1.3  # each recipe makes choices of its own too. Without this, ties broke 5.8% of simulated promises
 
 
 class FittedRecipe:
@@ -151,7 +152,7 @@ def _z_after_choosing(chosen: _Tried, history: Sequence[_Tried], max_loss: float
         return Z_95
     random = np.random.default_rng(0)
     errors = random.multivariate_normal(np.zeros(len(rivals)), np.corrcoef(rivals), 10_000, method="eigh")
-    return max(float(np.quantile(errors.max(axis=1), 0.95)), Z_95)
+    return Z_95 + _MARGIN * max(float(np.quantile(errors.max(axis=1), 0.95)) - Z_95, 0)
 
 
 def _least_squares(grounds: Floats, target: Floats) -> Floats:
