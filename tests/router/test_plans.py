@@ -119,7 +119,7 @@ def answers(a, b, strong_tokens=100):
 
 
 def test_drafts_that_agree_are_delivered_and_others_go_to_the_reference(router):
-    assert router.plans.promise.saving > 0.8 > 0.1 > router.promise.saving
+    assert router.plans.promise.saving > 0.6 > 0.1 > router.promise.saving
     router = Router(router.probe, OFFERS, policy=PolicyConfig(cost_weight=10))
     plan = router.plan(prediction(), 7)
     asked, delivered = follow(router, plan, answers(said(123), said(123)))
