@@ -64,6 +64,7 @@ class Attempt:
     _response: aiohttp.ClientResponse | None = None
     _ended: float | None = None
     _first_words_at: float | None = None
+    _reported: Usage | None = None  # kept once it can change no more
 
     def __init__(
         self,
@@ -223,11 +224,14 @@ class Attempt:
     @property
     def usage(self) -> Usage:
         """As the backend reported it. What it did not report counts at a likely value."""
+        if self.is_over and self._reported:
+            return self._reported
         request, reading, recent = self.request, self.reading, self.backend.recent
         if not self.sent or (self.fault and not self.fault.is_billed):
             return self.api.reported_usage(reading) or Usage()
         usage = self.api.billed_usage(reading, request.input_tokens)
         if not usage.estimated:
+            self._reported = usage if self.is_over else None
             return usage
         if not (reading.seen_tokens or reading.usage or self.backend.could_accept(request)):
             return Usage()
@@ -295,11 +299,13 @@ class Attempt:
             request, deployment, reading, self.translated, lambda: self._shown_usage or self.usage
         )
 
-    async def _next_chunk(self) -> bytes:
+    def _next_chunk(self) -> Awaitable[bytes]:
         """Empty when no more will come."""
         assert self._response and self.events
-        if not self.events.has_ended:
-            return await self._response.content.readany()
+        return self._chunk_after_the_end() if self.events.has_ended else self._response.content.readany()
+
+    async def _chunk_after_the_end(self) -> bytes:
+        assert self._response
         with suppress(*NETWORK_ERRORS):  # a TimeoutError is one
             async with asyncio.timeout(_AFTER_THE_END_S):
                 return await self._response.content.readany()
@@ -347,6 +353,7 @@ class Attempt:
             self.fault = BackendFault(error.status, "botched", str(error), error.headers)
         else:
             return
+        self.fault.__traceback__ = self.fault.__context__ = None  # or its frames would keep the body alive
         self.is_over = True
         self.close()
 

@@ -82,7 +82,6 @@ class ModelRequest:
         self.answers = int(min(answers, 10**6)) if isinstance(answers, (int, float)) and answers > 1 else 1
         self.needs = frozenset(self._features())
         self.needs_provider = _needs_provider(body)
-        self.text = scoring_text(self.history)
         self.states = list(dict.fromkeys(self._states()))  # newest first
         self.answered_call = self._answered_call()
 
@@ -94,7 +93,7 @@ class ModelRequest:
         self.home: Deployment | None = None  # where the conversation was last answered
         self.is_bound = False  # it names something that only the account at `home` has
         if size_bytes > LARGE_BYTES:  # while this is still in its thread
-            _ = self.instructions, self.prefix_keys, self.most_tokens, self.fewest_tokens
+            _ = self.text, self.instructions, self.prefix_keys, self.most_tokens, self.fewest_tokens
 
     @property
     def is_repeatable(self) -> bool:
@@ -131,6 +130,11 @@ class ModelRequest:
     @cached_property
     def instructions(self) -> str:
         return instructions_of(self.history, self.tools)
+
+    @cached_property
+    def text(self) -> str:
+        """What the probe scores."""
+        return scoring_text(self.history)
 
     @cached_property
     def prefix_keys(self) -> list[int]:

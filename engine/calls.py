@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import takewhile
 
 from proberoute.backends.attempt import Attempt
@@ -36,7 +37,7 @@ class Calls:
         for deployment in deployments:
             is_last_hope = not (self._fallbacks or fault) and deployment is deployments[-1]
             if deployment.breaker.admits(self._request.client) or is_last_hope:
-                async with asyncio.timeout(wait_left_s if step.check else None):
+                async with asyncio.timeout(wait_left_s) if step.check else nullcontext():
                     self.last = await self._call(step, backend, deployment, wait_left_s)
                 if (fault := self.last.fault) is None:
                     return self.last

@@ -68,11 +68,9 @@ def _step_costs_usd(request: ModelRequest, step: Step, route: Route) -> tuple[fl
     backend, asked = route.backend(step.backend, request), request.max_output_tokens
     longest = min(filter(None, (asked, step.max_output_tokens)), default=backend.recent.long_answer_tokens)
     # Any request may have one answer. Each further one that it asks for is its own doing.
-    stated = longest if asked else longest * (1 - 1 / request.answers)
-    most_usd, stated_usd = (
-        backend.config.calls * backend.cost_usd(request, each) for each in (longest, stated)
-    )
-    return most_usd, stated_usd
+    stated = longest * (1 - 1 / request.answers)
+    most_usd = backend.config.calls * backend.cost_usd(request, longest)
+    return most_usd, most_usd if asked else backend.config.calls * backend.cost_usd(request, stated)
 
 
 def _priced(usage: Usage, backend: Backend) -> float:

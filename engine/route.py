@@ -238,6 +238,8 @@ class Route:
         is_held = plan.steps[0].is_held
         chosen = self.reference if is_held else self.backends[plan.backend]
         others = sorted((each for each in eligible if each is not chosen), key=lambda each: each.accuracy)
+        if self.reference in eligible:
+            others = [each for each in others if not _is_a_worse_buy(each, self.reference)]
         stronger = [each for each in others if each.accuracy >= chosen.accuracy]
         weaker = [each for each in reversed(others) if each.accuracy < chosen.accuracy]
         weaker = [each for each in weaker if each.is_reference or self.config.faults.fall_back_to_weaker]
@@ -263,6 +265,12 @@ class Route:
         if refusal := best.refusal(request):
             raise refusal
         return best
+
+
+def _is_a_worse_buy(backend: Backend, other: Backend) -> bool:
+    assert backend.price and other.price
+    is_dearer = backend.price.input > other.price.input and backend.price.output > other.price.output
+    return is_dearer and backend.accuracy < other.accuracy
 
 
 def _is_as_strong(backend: Backend, other: Backend) -> bool:

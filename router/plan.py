@@ -1,6 +1,7 @@
 """A plan: which backends one request may ask, in what order, and under which limits. It is plain data."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 
@@ -72,5 +73,6 @@ class Move:
     p_right: float | None = None  # of the draft that is delivered, or else of the first one
 
 
+@lru_cache(maxsize=4096)
 def direct(backend: str, reason: str) -> Plan:
     return Plan((Step(backend),), reason)

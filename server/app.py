@@ -30,13 +30,14 @@ from proberoute.server.side_calls import SIDE_CALLS, SideCall, relay_side_call
 # Base URLs are written with /v1 for OpenAI's SDK, without it for Anthropic's, and otherwise for Azure's.
 _PREFIX = re.compile(r"(/openai(/deployments/[^/]+)?)?(/+v1(?=/))*/*")
 _AT_THE_ROOT = re.compile(r"(healthz|readyz|metrics|openapi\.json|(docs|page)(/.*)?)?")
+_GENERATIONS = {each.path: each for each in (CHAT, RESPONSES, MESSAGES)}
 _KEY_SCHEME = {"type": "http", "scheme": "bearer", "description": "A client key, if the gateway has any."}
 
 api = APIRouter(responses={"4XX": {"model": schemas.ErrorReply}, "5XX": {"model": schemas.ErrorReply}})
 
 
 def create_app() -> FastAPI:
-    """Each request's scope must hold the `gateway` that is to serve it."""
+    """It stands behind a FrontDoor, which puts the `exchange` in each request's scope."""
     app = FastAPIOffline(
         title="proberoute",
         summary="Send each prompt to the cheapest model that can answer it.",
@@ -45,9 +46,8 @@ def create_app() -> FastAPI:
         redoc_url=None,
         static_url=DOCS_FILES,
         redirect_slashes=False,
-        exception_handlers={HTTPException: _refuse_unknown},
+        exception_handlers={HTTPException: _refuse_unknown, Exception: _leave_to_the_front_door},
     )
-    app.add_middleware(FrontDoor)
     describe = app.openapi
 
     def describe_with_keys() -> dict[str, Any]:
@@ -60,7 +60,11 @@ def create_app() -> FastAPI:
 
 
 class FrontDoor:
-    """Every request passes here first. It is plain ASGI, which adds no task and buffers nothing."""
+    """Every request passes here first. Its scope must hold the `gateway` that is to serve it.
+
+    A generation has nothing for FastAPI to parse or render, and those layers would add a fifth to its cost.
+    So it goes straight to the handler that its endpoint names.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -73,7 +77,10 @@ class FrontDoor:
         try:
             gateway.gate.refuse_other_sites(exchange)
             with nullcontext() if is_open_to(exchange) else gateway.gate.admitting(exchange):
-                await self._app(scope, receive, exchange.send)
+                if exchange.method == "POST" and (model_api := _GENERATIONS.get(exchange.path)):
+                    await gateway.generate(model_api, exchange)
+                else:
+                    await self._app(scope, receive, exchange.send)
         except ClientLeftError:
             pass
         except (Exception, asyncio.CancelledError) as cause:
@@ -211,6 +218,11 @@ def _add_side_call(side: SideCall) -> None:
 
 for _side in SIDE_CALLS:
     _add_side_call(_side)
+
+
+async def _leave_to_the_front_door(request: Request, error: Exception) -> Response:
+    """FastAPI raises the error again after this, where it would first have sent a 500 of its own."""
+    return AlreadySent()
 
 
 async def _refuse_unknown(request: Request, error: HTTPException) -> Response:

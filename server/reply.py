@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from proberoute.backends.attempt import Attempt, Receipt
@@ -86,9 +86,9 @@ class HttpClient:
             200, [*headers, *(each for each in _STREAM_HEADERS if each[0] not in dict(headers))]
         )
 
-    async def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes) -> Awaitable[None]:
         self._last_write = time.monotonic()
-        await self._exchange.write(data)
+        return self._exchange.write(data)
 
     def _note(self, trace: Trace) -> dict[str, str]:
         notes, check = self._exchange.notes, trace.check

@@ -12,7 +12,7 @@ from proberoute.engine.logs import log
 from proberoute.probes.errors import ConfigError, EncoderUnavailableError
 from proberoute.probes.queue import Predict
 from proberoute.router.config import RouterConfig
-from proberoute.server.app import create_app
+from proberoute.server.app import FrontDoor, create_app
 from proberoute.server.gateway import Gateway, Lasting
 from proberoute.server.metrics import Metrics
 from proberoute.server.rates import Rates
@@ -25,7 +25,7 @@ class Service:
     store: Store
 
     def __init__(self, client_keys: list[str], rates: Rates | None = None) -> None:
-        self._client_keys, self._rates, self._app = client_keys, rates or Rates(), create_app()
+        self._client_keys, self._rates, self._app = client_keys, rates or Rates(), FrontDoor(create_app())
         self._store_url: str | None = None
         self._open: list[Gateway] = []
         self.metrics = Metrics(self._refresh_gauges)

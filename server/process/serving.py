@@ -87,6 +87,7 @@ def serve(service: Service, listener: socket.socket, beside: Callable[[Switch], 
     """Serve until SIGTERM. Once the port is open, `beside` runs in a thread, and may switch gateways."""
     give_large_blocks_back()
     gc.freeze()  # what is loaded by now stays, so collections need not walk it
+    gc.set_threshold(10_000)  # requests in flight outlive the default's frequent collections
     settings = uvicorn_config(service)
     listen(listener)
 

@@ -511,3 +511,9 @@ def test_a_slow_tool_call_that_turns_out_broken_moves_up(rig, monkeypatch):
     monkeypatch.setattr("proberoute.backends.attempt.HOLD_S", 0.1)
     _, events = BOTCHES[CHAT]["half a call"]
     assert_moves_up(rig, stream(*events[:2], 0.3, *events[2:]), CHAT, True, tools=TOOLS[CHAT])
+
+
+def test_a_backend_that_is_dearer_and_weaker_than_the_reference_is_no_fallback(start):
+    rig = start(spare={"head": "cheap", "price": {"input": 50, "output": 50}})
+    rig.cheap.will(failure(500))
+    assert route_of(rig.ask()) == ("strong", "fallback") and not rig.spare.seen
