@@ -147,9 +147,10 @@ def test_a_client_that_leaves_stops_the_calls_and_all_are_counted(voting):
     assert 10_000 < eventually(lambda: micro_usd(rig)) < 10_100
 
 
-def test_n_and_other_apis_go_elsewhere(voting):
+def test_n_goes_elsewhere_and_other_apis_are_translated(voting):
     rig = voting()
-    assert route_of(rig.ask(HARD, n=2))[0] == route_of(rig.ask(HARD, "/responses"))[0] == "strong"
+    assert route_of(rig.ask(HARD, n=2))[0] == "strong"
+    assert route_of(rig.ask(HARD, "/responses"))[0] == "vote"
     assert rig.ask(HARD, model="vote", n=2).status_code == 400
 
 

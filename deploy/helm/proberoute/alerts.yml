@@ -155,7 +155,7 @@ groups:
         annotations:
           summary: Spot checks show a loss of accuracy over the promise, on route {{ $labels.route }}.
           description: >-
-            A backend or the traffic has changed. Label recent prompts and train again.
+            A backend or the traffic has changed. A route with `learn` relearns by itself; otherwise train again.
 
       - alert: ProberouteRetreating
         expr: |
@@ -178,6 +178,16 @@ groups:
           description: >-
             "Spot checks by result" on the Accuracy dashboard says why.
 
+      - alert: ProberouteLearningStuck
+        expr: |
+          min by (namespace, job, route) (proberoute_learning_fit_overdue) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Labels have waited an hour for a fit, on route {{ $labels.route }}.
+          description: >-
+            The log's "fit_failed" lines say why.
+
       - alert: ProberouteNoisyJudge
         expr: |
           max by (namespace, job, route) (proberoute_judge_reliability_ratio) < 0.5
@@ -196,7 +206,7 @@ groups:
         annotations:
           summary: Unfamiliar prompts are 10 points over their share in training, on route {{ $labels.route }}.
           description: >-
-            The traffic has changed. Label recent prompts and train again.
+            The traffic has changed. A route with `learn` relearns by itself; otherwise train again.
 
       - alert: ProberouteScoresBelowPrediction
         expr: |
