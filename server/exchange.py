@@ -73,11 +73,14 @@ class Exchange:
 
         try:
             async with asyncio.timeout(None) as deadline:
-                watcher = asyncio.create_task(watch())
+                # A block that never waits needs no watcher, and a task costs more than this does.
+                watchers: list[asyncio.Handle | asyncio.Task[None]] = []
+                soon = asyncio.get_running_loop().call_soon
+                watchers.append(soon(lambda: watchers.append(asyncio.create_task(watch()))))
                 try:
                     yield
                 finally:
-                    watcher.cancel()
+                    watchers.pop().cancel()
         except TimeoutError:
             if deadline.expired():
                 raise ClientLeftError from None

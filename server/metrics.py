@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -165,6 +166,8 @@ class Metrics(Collector):
         self._memory = gauge(
             "resident_memory_bytes", "Resident memory of the workers. Linux only.", "livesum"
         )
+        for metric, _ in self.declared:  # finding a series costs more than counting in it
+            metric.labels = cache(metric.labels)  # type: ignore[method-assign]
 
     def start_at_zero(self, routes: Mapping[str, Route]) -> None:
         """Prometheus misses the increase with which a series first appears."""

@@ -20,7 +20,7 @@ NOT_RUN = {
     r"\b(helm|kubectl) ": "needs a Kubernetes cluster",
     r"vllm serve|--encoder-url": "needs vLLM; tests/vllm replays its replies",
     r"uv pip install|uv sync|pytest": "installs or tests the project, as .ci/run does",
-    r"python (-m )?(benchmarks|scripts)|embedded-results|DATA/": "a benchmark: it takes minutes, or public data",
+    r"python (-m )?(benchmarks|scripts)|embedded-results|DATA/": "takes minutes, or public data",
 }
 _engines = {}
 
