@@ -167,7 +167,7 @@ class Metrics(Collector):
             "resident_memory_bytes", "Resident memory of the workers. Linux only.", "livesum"
         )
         for metric, _ in self.declared:  # finding a series costs more than counting in it
-            metric.labels = cache(metric.labels)  # type: ignore[method-assign]
+            metric.labels = cache(metric.labels)  # type: ignore[assignment, method-assign]
 
     def start_at_zero(self, routes: Mapping[str, Route]) -> None:
         """Prometheus misses the increase with which a series first appears."""
