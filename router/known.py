@@ -3,7 +3,6 @@
 import ipaddress
 import re
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -92,7 +91,6 @@ _SEES = re.compile(
 )
 
 
-@lru_cache(maxsize=1024)
 def known_host(base_url: str) -> Host:
     name = "." + (urlsplit(base_url).hostname or "")
     return next((host for domain, host in _HOSTS.items() if name.endswith("." + domain)), UNKNOWN_HOST)
