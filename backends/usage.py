@@ -212,3 +212,15 @@ def _media(details: Any, unit: str) -> tuple[tuple[str, int], ...]:
 def _count(counts: Any, name: str, other_name: str = "") -> int:
     value = counts.get(name) or counts.get(other_name) if isinstance(counts, dict) else None
     return int(min(value, _MOST_TOKENS)) if value and isinstance(value, (int, float)) and value > 0 else 0
+
+
+def as_openai_usage(usage: Usage, prompt: str = "prompt", answer: str = "completion") -> dict[str, Any]:
+    """As a reply reports it. Responses calls the two sides "input" and "output"."""
+    cache = {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    return {
+        f"{prompt}_tokens": usage.input_tokens,
+        f"{answer}_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        f"{prompt}_tokens_details": cache,
+        f"{answer}_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

@@ -6,7 +6,7 @@ from proberoute.backends.attempt import Attempt
 from proberoute.backends.client import Json, encode_json, json_object
 from proberoute.backends.samples.picking import Picker
 from proberoute.backends.sse import event_data
-from proberoute.backends.usage import Usage
+from proberoute.backends.usage import Usage, as_openai_usage
 
 
 class _Sample(NamedTuple):
@@ -20,7 +20,7 @@ async def pick_sample(samples: list[Attempt], total: Usage, picker: Picker) -> A
     if 2 * len(whole) < len(samples):
         return next(sample for sample in samples if not sample.is_whole)
     answers = [_Sample(sample.answer.text or "", sample.reading.cut_off) for sample in whole]
-    picked, usage = whole[await picker.pick(samples[0].request.history, answers)], _as_reported(total)
+    picked, usage = whole[await picker.pick(samples[0].request.history, answers)], as_openai_usage(total)
     picked.headers = [*picked.headers, (b"x-samples-answered", b"%d/%d" % (len(whole), len(samples)))]
     if picked.translated:
         picked.show_usage(total)
@@ -34,16 +34,3 @@ async def pick_sample(samples: list[Attempt], total: Usage, picker: Picker) -> A
 def _with_usage(raw: bytes, usage: Json) -> bytes:
     event = json_object(event_data(raw) or b"") if b'"usage"' in raw else {}
     return b"data: " + encode_json(event | {"usage": usage}) + b"\n\n" if event.get("usage") else raw
-
-
-def _as_reported(usage: Usage) -> Json:
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.input_tokens + usage.output_tokens,
-        "prompt_tokens_details": {
-            "cached_tokens": usage.cached_tokens,
-            "cache_write_tokens": usage.cache_write_tokens,
-        },
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }

@@ -7,7 +7,7 @@ from proberoute.backends.client import encode_json
 from proberoute.backends.translate.reply import Block, Ending, ReplyWriter
 from proberoute.backends.translate.request import json_text, present
 from proberoute.backends.translate.seals import sealed
-from proberoute.backends.usage import Usage
+from proberoute.backends.usage import Usage, as_openai_usage
 
 _ENDINGS: dict[str, Ending] = {
     "length": "length",
@@ -74,7 +74,7 @@ class ChatWriter(ReplyWriter):
             if block.seal:
                 message.setdefault("reasoning_details", []).append(_detail(block))
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self.ending}
-        return self._envelope("chat.completion", choices=[choice], usage=_usage(usage))
+        return self._envelope("chat.completion", choices=[choice], usage=as_openai_usage(usage))
 
     def write_start(self) -> None:
         self._chunk({"role": "assistant", "content": ""})
@@ -102,7 +102,9 @@ class ChatWriter(ReplyWriter):
         self._chunk({}, self.ending)
         options = self.body.get("stream_options")
         if isinstance(options, dict) and options.get("include_usage"):
-            self.emit(encode_json(self._envelope("chat.completion.chunk", choices=[], usage=_usage(usage))))
+            self.emit(
+                encode_json(self._envelope("chat.completion.chunk", choices=[], usage=as_openai_usage(usage)))
+            )
         self.emit(b"[DONE]")
 
     def _call(self, block: Block, arguments: str) -> Json:
@@ -127,14 +129,3 @@ class ChatWriter(ReplyWriter):
 def _detail(block: Block) -> Json:
     """OpenRouter's field for it, which many clients know to send back."""
     return present(type="reasoning.encrypted", data=block.seal, text=block.text or None)
-
-
-def _usage(usage: Usage) -> Json:
-    cache = {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens}
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.input_tokens + usage.output_tokens,
-        "prompt_tokens_details": cache,
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }

@@ -8,7 +8,7 @@ from proberoute.backends.client import encode_json
 from proberoute.backends.translate.reply import Block, Kind, ReplyWriter
 from proberoute.backends.translate.request import present
 from proberoute.backends.translate.seals import new_id, sealed
-from proberoute.backends.usage import Usage
+from proberoute.backends.usage import Usage, as_openai_usage
 
 _DELTA_KINDS: dict[str, Kind] = {
     "response.output_text.delta": "text",
@@ -87,7 +87,7 @@ class ResponsesWriter(ReplyWriter):
         return self._response("incomplete" if reason else "completed") | {
             "incomplete_details": reason and {"reason": reason},
             "output": [self._item(index, block) for index, block in enumerate(self.blocks)],
-            "usage": _usage(usage),
+            "usage": as_openai_usage(usage, "input", "output"),
         }
 
     def write_start(self) -> None:
@@ -181,14 +181,3 @@ def _part(block: Block) -> Json:
     if block.kind == "refusal":
         return {"type": "refusal", "refusal": block.text}
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
-
-
-def _usage(usage: Usage) -> Json:
-    cache = {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens}
-    return {
-        "input_tokens": usage.input_tokens,
-        "output_tokens": usage.output_tokens,
-        "total_tokens": usage.input_tokens + usage.output_tokens,
-        "input_tokens_details": cache,
-        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-    }
