@@ -3,12 +3,13 @@
 OMP_NUM_THREADS=1 python -m benchmarks.faults break PROBE RESULTS [--only WORD]
 OMP_NUM_THREADS=1 python -m benchmarks.faults soak PROBE RESULTS [--minutes 20]
 
-RESULTS is a Parquet table with responses, and PROBE what `proberoute train RESULTS --answers` made of it.
+RESULTS is a Parquet table with responses, and PROBE what `proberoute train RESULTS` made of it.
 With TMPDIR on a file system of at most 512 MB, that is filled. Otherwise a limit on file size stands in.
 """
 
 import argparse
 import asyncio
+import os
 import signal
 import statistics
 import sys
@@ -23,7 +24,7 @@ import aiohttp
 import uvloop
 
 from benchmarks.faults import breakages
-from benchmarks.faults.audit import HEADER, Books, audit
+from benchmarks.faults.audit import HEADER, Books, audit, features_used
 from benchmarks.faults.breakages import Breakage
 from benchmarks.faults.site import Site
 from benchmarks.faults.stand_ins import read_answers
@@ -49,12 +50,15 @@ async def opened(options: argparse.Namespace, postgres_url: str = "") -> AsyncIt
 async def break_each(site: Site, traffic: Traffic, faults: dict[str, Breakage], only: str) -> bool:
     print(f"\n| {site.store_url.partition(':')[0]} {HEADER}\n{'|---' * HEADER.count('|')}|")
     all_well, books = True, await Books.of(site, traffic)
-    for name in (name for name in faults if only in name):
+    chosen = {name: breakage for name, breakage in faults.items() if only in name}
+    if not chosen:
+        return True
+    for name, breakage in ({"a probe is learned": lambda: breakages.learn(site)} | chosen).items():
         killed_at = None
         async with traffic.flowing(_PER_S):
             await asyncio.sleep(3)
             try:
-                killed_at = await faults[name]()
+                killed_at = await breakage()
             except TimeoutError as error:
                 all_well, name = False, f"{name}: {error}"
             await asyncio.sleep(3)
@@ -62,8 +66,13 @@ async def break_each(site: Site, traffic: Traffic, faults: dict[str, Breakage], 
         row, is_well = audit(site, traffic, before, books, killed_at, name in _MAY_FAIL)
         print(f"| {name} {row}", flush=True)
         all_well &= is_well
+    return summarise(site, traffic, books) and all_well
+
+
+def summarise(site: Site, traffic: Traffic, books: Books) -> bool:
     print(f"\nReasons: {dict(Counter(each.reason for each in traffic.sent))}\nLog: {dict(site.events)}")
-    return all_well
+    print(f"The machine's load over the last five minutes: {os.getloadavg()[1]:.1f}")
+    return features_used(site, books)
 
 
 async def break_all(options: argparse.Namespace) -> bool:
@@ -100,9 +109,9 @@ async def soak(options: argparse.Namespace) -> bool:
                     *(statistics.median(seconds), max(seconds)),
                 )
                 print(f"| {' | '.join(f'{cell:.3g}' for cell in cells)} |", flush=True)
-        row, is_well = audit(site, traffic, books, await Books.of(site, traffic), None, may_fail=False)
+        row, is_well = audit(site, traffic, books, last := await Books.of(site, traffic), None, False)
         print(f"\n{HEADER}\n{'|---' * (HEADER.count('|') - 1)}|\n{row}")
-        print(f"\nReasons: {dict(Counter(each.reason for each in traffic.sent))}\nLog: {dict(site.events)}")
+        is_well &= summarise(site, traffic, last)
         print(f"The gateway had {sum(process.cpu_times()[:2]) / (time.monotonic() - started):.0%} of a core.")
         process.send_signal(signal.SIGTERM)
         await asyncio.wait_for(site.gateway.ended(), 30)

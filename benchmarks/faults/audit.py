@@ -43,11 +43,28 @@ class Books:
             if is_idle and metrics["store_up"] and before == len(site.calls):
                 break
             before = len(site.calls)
-        columns = requests.c.id, requests.c.status, requests.c.cost_usd, requests.c.score, requests.c.check
+        columns = requests.c["id", "status", "cost_usd", "score", "check", "route", "endpoint", "backend"]
         with closing(Database(StoreConfig(url=site.store_url))) as store, store.transaction() as connection:
             records = {row.id: row for row in connection.execute(select(*columns))}
             sums = [connection.scalar(func.sum(table.c.cost_usd)) or 0 for table in (spot_checks, spend)]
         return cls(len(traffic.sent), len(site.calls), site.events["internal_error"], metrics, records, *sums)
+
+
+def features_used(site: Site, books: Books) -> bool:
+    """Print how often each feature was used so far. A run that left one out proves nothing of it."""
+    answered = [row for row in books.records.values() if row.status == 200]
+    counts = {
+        "drafts kept": sum(row.check == "accepted" for row in answered),
+        "drafts thrown away": sum(row.check == "rejected" for row in answered),
+        "translated": sum(row.endpoint != "chat" for row in answered),
+        "labels and spot checks": site.events["spot_check"],
+        "fits": site.events["fitted"],
+        "routed by a learned probe": sum(
+            (row.route, row.backend) == ("learner", "cheap") for row in answered
+        ),
+    }
+    print(f"Of {len(answered):,} answers: {counts}")
+    return all(counts.values())
 
 
 def audit(

@@ -19,6 +19,7 @@ Breakage = Callable[[], Awaitable[float | None]]
 
 OUTAGE_S = 5
 FREEZE_S = 25  # longer than any of the gateway's time-outs, but for a backend's
+LEARNING_S = 600
 _SCRATCH_BYTES = 2**29  # only a file system as small as this is filled
 
 
@@ -32,7 +33,6 @@ def of_any_site(site: Site) -> dict[str, Breakage]:
 
 def of_peers(site: Site, postgres: Cluster) -> dict[str, Breakage]:
     return {
-        "nothing": partial(asyncio.sleep, OUTAGE_S),
         "the cheap backend is killed": partial(_kill, site.cheap),
         "the reference is killed": partial(_kill, site.strong),
         "the encoder is killed": partial(_kill, site.encoder),
@@ -41,6 +41,11 @@ def of_peers(site: Site, postgres: Cluster) -> dict[str, Breakage]:
         "the store freezes, with a reload": partial(_freeze_store, site, postgres),
         "a worker is killed": partial(_kill_worker, site),
     }
+
+
+async def learn(site: Site) -> None:
+    """Nothing is broken, and the route that learns gets its first probe."""
+    await _logged(site, "version_serving", LEARNING_S)
 
 
 async def slow_clients(site: Site) -> None:
@@ -110,8 +115,8 @@ async def _fill_disk(site: Site) -> None:
         await asyncio.sleep(OUTAGE_S)
 
 
-async def _logged(site: Site, event: str) -> None:
-    before, deadline = site.events[event], time.monotonic() + HUNG_AFTER_S
+async def _logged(site: Site, event: str, patience_s: float = HUNG_AFTER_S) -> None:
+    before, deadline = site.events[event], time.monotonic() + patience_s
     while site.events[event] == before:
         if time.monotonic() > deadline:
             raise TimeoutError(f"the log never said {event}")

@@ -1,4 +1,8 @@
-"""A gateway with everything on, and the processes around it."""
+"""A gateway with everything on, and the processes around it.
+
+The route `auto` has plans and spot checks, and the route `learner` learns. The backends speak only Chat
+Completions, so the other two APIs are translated.
+"""
 
 import asyncio
 import json
@@ -18,7 +22,7 @@ import psutil
 
 from proberoute.probes.folder import load_probe
 
-KEY = "sk-benchmark-client-key"
+KEY, LEARNER_KEY = "sk-benchmark-client-key", "sk-benchmark-learner-key"
 PRICES = {"cheap": 0.5, "strong": 10.0}  # dollars a million tokens, in and out alike
 _GATEWAY_LIMITS = {resource.RLIMIT_DATA: 3 * 2**30, resource.RLIMIT_CPU: 3600}  # for each process
 
@@ -33,7 +37,7 @@ class Program:
         self._command, self._on_line = [sys.executable, "-m", *map(str, arguments), str(self.port)], on_line
 
     async def start(self) -> None:
-        variables = os.environ | {"PROBEROUTE_API_KEYS": KEY}
+        variables = os.environ | {"PROBEROUTE_API_KEYS": KEY, "LEARNER_KEY": LEARNER_KEY}
         self._child = await asyncio.create_subprocess_exec(
             *self._command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
@@ -48,7 +52,7 @@ class Program:
 
     @property
     def family(self) -> list[psutil.Process]:
-        return [self.process, *self.process.children()]
+        return [self.process, *self.process.children(recursive=True)]
 
     async def kill(self) -> None:
         with suppress(psutil.NoSuchProcess):
@@ -95,10 +99,12 @@ class Site:
     @asynccontextmanager
     async def running(self, has_remote_encoder: bool) -> AsyncIterator[None]:
         backends = [
-            {"name": name, "base_url": f"{program.url}/v1", "model": self.models[name]}
+            {"name": name, "base_url": f"{program.url}/v1", "model": self.models[name], "apis": ["chat"]}
             | {"head": self.models[name], "price": dict.fromkeys(("input", "output"), PRICES[name])}
             for name, program in (("cheap", self.cheap), ("strong", self.strong))
         ]
+        learner = {"probe": None, "verify": None, "spot_checks": None}
+        learner["learn"] = {"daily_cap_usd": 1000, "rate": 1}
         settings = {
             "probe": str(self._probe.absolute()),
             "encoder": {"base_url": self.encoder.url} if has_remote_encoder else None,
@@ -109,6 +115,8 @@ class Site:
             "capture": {"sample_rate": 0.5},
             "caps": {"total": {"month_usd": 10_000}, "each_key": {"day_usd": 1000}},
             "spot_checks": {"daily_cap_usd": 1000, "rate": 0.2},
+            "routes": {"learner": learner},
+            "keys": {"learner": {"key_env": "LEARNER_KEY", "route": "learner"}},
         }
         (self.folder / "router.yaml").write_text(json.dumps(settings))
         async with AsyncExitStack() as stack:
@@ -125,5 +133,5 @@ class Site:
 
     def _log(self, line: dict[str, Any]) -> None:
         self.events[line["event"]] += 1
-        if line["event"] in ("internal_error", "reload_refused", "worker_cannot_start"):
+        if line["event"] in ("internal_error", "reload_refused", "worker_cannot_start", "fit_failed"):
             print(line, file=sys.stderr)

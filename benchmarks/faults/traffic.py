@@ -12,16 +12,23 @@ from dataclasses import dataclass
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.faults.site import KEY, Site
+from benchmarks.faults.site import KEY, LEARNER_KEY, Site
 from benchmarks.faults.stand_ins import ENDLESS, TICKET
 
 HUNG_AFTER_S = 120
 _tickets = itertools.count(1)
+_LAST_EVENTS = {
+    "/chat/completions": b"data: [DONE]\n\n",
+    "/messages": b"event: message_stop\n",
+    "/responses": b"event: response.completed\n",
+}
 
 
 @dataclass
 class Sent:
     ticket: str
+    key: str
+    path: str
     streams: bool
     result: str = "hung"  # else: whole, failed (it was told so), or cut (its connection broke)
     request_id: str | None = None
@@ -51,7 +58,7 @@ class Traffic:
             arrivals.cancel()
 
     async def route(self) -> None:
-        async with self._post("/route", self._body(str(next(_tickets)))) as reply:
+        async with self._post("/route", self._body("/chat/completions", str(next(_tickets))), KEY) as reply:
             assert (await reply.json())["candidates"]
 
     async def metrics(self) -> Counter[str]:
@@ -65,7 +72,8 @@ class Traffic:
         return sums
 
     async def _client(self) -> None:
-        sent, started = Sent(str(next(_tickets)), self._chance.random() < 0.5), time.monotonic()
+        key, path = self._chance.choice([KEY, LEARNER_KEY]), self._chance.choice(list(_LAST_EVENTS))
+        sent, started = Sent(str(next(_tickets)), key, path, self._chance.random() < 0.5), time.monotonic()
         self.sent.append(sent)
         with suppress(TimeoutError):
             async with asyncio.timeout(HUNG_AFTER_S):
@@ -77,25 +85,27 @@ class Traffic:
         if sent.result == "whole" and self._chance.random() < 0.2:
             score = self._chance.choice([0, 1])
             with suppress(aiohttp.ClientError):
-                async with self._post("/feedback", {"id": sent.request_id, "score": score}) as reply:
+                async with self._post("/feedback", {"id": sent.request_id, "score": score}, key) as reply:
                     sent.score = score if reply.status == 200 else None
 
     async def _ask(self, sent: Sent) -> None:
-        body = self._body(sent.ticket) | {"stream": sent.streams}
-        async with self._post("/chat/completions", body, sent.ticket) as reply:
+        body = self._body(sent.path, sent.ticket) | {"stream": sent.streams}
+        async with self._post(sent.path, body, sent.key, sent.ticket) as reply:
             sent.request_id = reply.headers["x-proberoute-request-id"]
             sent.reason = reply.headers.get("x-proberoute-reason")
             content = await reply.read()
-        is_whole = b"data: [DONE]\n\n" in content if sent.streams else reply.status == 200
-        assert is_whole != (b'"error":' in content), content[-300:]
+        is_whole = _LAST_EVENTS[sent.path] in content if sent.streams else reply.status == 200
+        assert is_whole != (b'"error":{' in content), content[-300:]
         sent.result = "whole" if is_whole else "failed"
 
-    def _body(self, ticket: str) -> dict[str, object]:
+    def _body(self, path: str, ticket: str) -> dict[str, object]:
         prompt = self._chance.choice(self._prompts) + TICKET + ticket
-        return {"model": "auto", "messages": [{"role": "user", "content": prompt}]}
+        if path == "/responses":
+            return {"model": "auto", "input": prompt, "store": False}
+        return {"model": "auto", "messages": [{"role": "user", "content": prompt}], "max_tokens": 2000}
 
-    def _post(self, path: str, body: object, ticket: str = ""):  # type: ignore[no-untyped-def]
-        headers = {"authorization": f"Bearer {KEY}", "x-request-id": ticket}
+    def _post(self, path: str, body: object, key: str, ticket: str = ""):  # type: ignore[no-untyped-def]
+        headers = {"authorization": f"Bearer {key}", "x-request-id": ticket}
         return self._session.post(f"{self._site.gateway.url}/v1{path}", json=body, headers=headers)
 
 
