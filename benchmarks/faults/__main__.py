@@ -48,11 +48,10 @@ async def opened(options: argparse.Namespace, postgres_url: str = "") -> AsyncIt
 
 
 async def break_each(site: Site, traffic: Traffic, faults: dict[str, Breakage], only: str) -> bool:
+    if not (chosen := {name: breakage for name, breakage in faults.items() if only in name}):
+        return True
     print(f"\n| {site.store_url.partition(':')[0]} {HEADER}\n{'|---' * HEADER.count('|')}|")
     all_well, books = True, await Books.of(site, traffic)
-    chosen = {name: breakage for name, breakage in faults.items() if only in name}
-    if not chosen:
-        return True
     for name, breakage in ({"a probe is learned": lambda: breakages.learn(site)} | chosen).items():
         killed_at = None
         async with traffic.flowing(_PER_S):
@@ -66,11 +65,12 @@ async def break_each(site: Site, traffic: Traffic, faults: dict[str, Breakage], 
         row, is_well = audit(site, traffic, before, books, killed_at, name in _MAY_FAIL)
         print(f"| {name} {row}", flush=True)
         all_well &= is_well
-    return summarise(site, traffic, books) and all_well
+    return summarise(site, books) and all_well
 
 
-def summarise(site: Site, traffic: Traffic, books: Books) -> bool:
-    print(f"\nReasons: {dict(Counter(each.reason for each in traffic.sent))}\nLog: {dict(site.events)}")
+def summarise(site: Site, books: Books) -> bool:
+    outcomes = Counter(f"{row.route} {row.reason} {row.backend}" for row in books.records.values())
+    print(f"\nOutcomes: {dict(sorted(outcomes.items()))}\nLog: {dict(site.events)}")
     print(f"The machine's load over the last five minutes: {os.getloadavg()[1]:.1f}")
     return features_used(site, books)
 
@@ -111,7 +111,7 @@ async def soak(options: argparse.Namespace) -> bool:
                 print(f"| {' | '.join(f'{cell:.3g}' for cell in cells)} |", flush=True)
         row, is_well = audit(site, traffic, books, last := await Books.of(site, traffic), None, False)
         print(f"\n{HEADER}\n{'|---' * (HEADER.count('|') - 1)}|\n{row}")
-        is_well &= summarise(site, traffic, last)
+        is_well &= summarise(site, last)
         print(f"The gateway had {sum(process.cpu_times()[:2]) / (time.monotonic() - started):.0%} of a core.")
         process.send_signal(signal.SIGTERM)
         await asyncio.wait_for(site.gateway.ended(), 30)

@@ -43,7 +43,9 @@ class Books:
             if is_idle and metrics["store_up"] and before == len(site.calls):
                 break
             before = len(site.calls)
-        columns = requests.c["id", "status", "cost_usd", "score", "check", "route", "endpoint", "backend"]
+        columns = requests.c[
+            "id", "status", "cost_usd", "score", "check", "route", "endpoint", "backend", "reason"
+        ]
         with closing(Database(StoreConfig(url=site.store_url))) as store, store.transaction() as connection:
             records = {row.id: row for row in connection.execute(select(*columns))}
             sums = [connection.scalar(func.sum(table.c.cost_usd)) or 0 for table in (spot_checks, spend)]

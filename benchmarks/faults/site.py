@@ -133,5 +133,11 @@ class Site:
 
     def _log(self, line: dict[str, Any]) -> None:
         self.events[line["event"]] += 1
-        if line["event"] in ("internal_error", "reload_refused", "worker_cannot_start", "fit_failed"):
+        if line["event"] in (
+            "internal_error",
+            "reload_refused",
+            "worker_cannot_start",
+            "fit_failed",
+            "fitted",
+        ):
             print(line, file=sys.stderr)
