@@ -124,6 +124,7 @@ def test_the_parts_of_the_full_chart_find_each_other():
         objects["ServiceMonitor"]["spec"]["selector"]["matchLabels"]
         == objects["Service"]["metadata"]["labels"]
     )
+    assert (DEPLOY / "helm/proberoute/alerts.yml").is_symlink(), "edit deploy/prometheus/alerts.yml"
     assert objects["PrometheusRule"]["spec"] == yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())
 
 
