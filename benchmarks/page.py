@@ -18,13 +18,14 @@ from sqlalchemy import NullPool, create_engine, func, select, text
 from benchmarks.store_size import record
 from proberoute.router.store_config import StoreConfig
 from proberoute.savings.figures import report_traffic
-from proberoute.store.clock import DAY_S
+from proberoute.store.clock import DAY_S, HOUR_S
 from proberoute.store.database import Database
 from proberoute.store.reading import Window
 from proberoute.store.records import add_records
+from proberoute.store.retention import Retention
 from proberoute.store.schema import requests
 from proberoute.store.sums import newest_records
-from proberoute.store.totals import HOUR_S, totals
+from proberoute.store.totals import totals
 
 BATCH = 100
 # Each request has one of eight outcomes and one of the keys, so every hour holds many kinds.
@@ -80,8 +81,13 @@ def measure(database: Database) -> None:
         return least_s(write, 20) / BATCH
 
     started = timer()
-    with database.transaction() as connection:
+    with database.transaction():
         print(f"migration: {timer() - started:.1f} s")
+    started, retention = timer(), Retention(database)
+    while retention.sweep():
+        pass
+    with database.transaction() as connection:
+        print(f"summing the old records, as a gateway does in the background: {timer() - started:.1f} s")
         count, summed = (
             connection.scalar(select(func.count()).select_from(each)) for each in (requests, totals)
         )

@@ -14,11 +14,10 @@ from proberoute.router.routes import line_that_routes, matches
 from proberoute.router.watching import Status
 from proberoute.savings.quality import Quality, Served, checks_cap_usd, qualities, without_volumes
 from proberoute.savings.reasons import explain
-from proberoute.store.clock import DAY_S
+from proberoute.store.clock import DAY_S, HOUR_S
 from proberoute.store.reading import Window, utc
 from proberoute.store.spot_checks import latest_status
 from proberoute.store.sums import Sums, sums_by_kind, sums_by_time, time_range
-from proberoute.store.totals import HOUR_S
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -40,7 +39,7 @@ class BillLine:
     """Some requests' bill. In shadow mode, the one that routing would have run up."""
 
     requests: int
-    left_reference: int  # requests that went to another backend
+    left_reference: int  # requests that routing sent to another backend
     cost_usd: float
     reference_cost_usd: float
     saving_usd: float  # net of spot checks, on the lines that have them
@@ -198,7 +197,7 @@ def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float,
         by_client=lines(key_label, checks),
         by_route=lines(itemgetter("route"), checks),
         month=_month(total, max(end - first, 0), cap_usd),
-        timeline=[_period(row) for row in sorted(periods, key=itemgetter("start"))],
+        timeline=[_period(row) for row in sorted(periods, key=itemgetter("period"))],
         to_reference=_causes([row for row in sums if _routed_to(row) == row["reference"]]),
         drafts=Drafts(int(waited), _add(sums, "added_wait_s") / waited, _add(sums, "draft_cost_usd"))
         if waited
@@ -219,7 +218,7 @@ def _month(total: BillLine, measured_s: float, daily_cap_usd: float) -> Month:
 
 def _period(row: Sums) -> Period:
     saving_usd = row["reference_cost_usd"] - row["cost_usd"] - row["checks_usd"]
-    return Period(utc(row["start"]), int(row["requests"]), row["reference_cost_usd"], saving_usd)
+    return Period(utc(row["period"]), int(row["requests"]), row["reference_cost_usd"], saving_usd)
 
 
 def _causes(sums: list[Sums]) -> dict[str, Cause]:
@@ -249,7 +248,12 @@ def _line(sums: list[Sums], checks: list[Sums]) -> BillLine:
     counts = (int(_add(checks, name)) for name in ("judged", "worse", "better"))
     return BillLine(
         requests=int(requests),
-        left_reference=int(_add([row for row in sums if _routed_to(row) != row["reference"]], "requests")),
+        left_reference=int(
+            _add(
+                [row for row in sums if _routed_to(row) != row["reference"] and row["reason"] != "pinned"],
+                "requests",
+            )
+        ),
         cost_usd=cost_usd,
         reference_cost_usd=reference_usd,
         saving_usd=saving_usd,

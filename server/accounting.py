@@ -14,11 +14,11 @@ from proberoute.engine.route import Route
 from proberoute.engine.trace import Trace
 from proberoute.router.store_config import CaptureConfig
 from proberoute.server.exchange import Exchange
-from proberoute.store.backlog import MAX_ROW_BYTES
 from proberoute.store.records import client_id, is_an_id
 from proberoute.store.retention import DAY_S
 from proberoute.store.schema import captures, requests
 from proberoute.store.store import Store
+from proberoute.store.writer import MAX_ROW_BYTES
 
 if TYPE_CHECKING:
     from proberoute.server.metrics import Metrics

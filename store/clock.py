@@ -2,8 +2,8 @@
 
 import time
 
-DAY_S = 24 * 3600
-STEADY_S = 3600  # a clock that has jumped is believed once it has stayed there this long
+HOUR_S, DAY_S = 3600, 24 * 3600
+STEADY_S = HOUR_S  # a clock that has jumped is believed once it has stayed there this long
 
 
 class SteadyClock:

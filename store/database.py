@@ -14,7 +14,6 @@ from proberoute.router.store_config import SQLITE, StoreConfig
 from proberoute.store.clock import DAY_S, SteadyClock
 from proberoute.store.schema import REVISION
 from proberoute.store.sqlite import SqliteFile
-from proberoute.store.totals import rebuild_totals
 
 TIMEOUT_S = 3  # to connect, and to get a lock
 _MIGRATION_LOCK, _LEASE_LOCK = 0x70726F6265, 0x70726F6266  # any numbers that all replicas agree on
@@ -108,7 +107,6 @@ class Database:
             except util.CommandError:
                 message = f"the store at {self.name} was made by a newer proberoute; upgrade"
                 raise StoreError(message) from None
-            rebuild_totals(connection)
 
 
 def _revision(connection: Connection) -> str | None:

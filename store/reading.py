@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from sqlalchemy import ColumnElement, Connection, and_, select, text
+from sqlalchemy import ColumnElement, Connection, FromClause, and_, func, select
 
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import load_config
@@ -31,37 +31,31 @@ class Window:
     @classmethod
     def parse(cls, since: str | None, until: str | None, client: str | None, prefix: str = "--") -> Self:
         """Errors name the options with `prefix`."""
-        window = cls(_moment(since, f"{prefix}since"), _moment(until, f"{prefix}until"), client)
+        window = cls(
+            _moment(since, f"{prefix}since"), _moment(until, f"{prefix}until"), client and client.strip()
+        )
         if window.since is not None and window.until is not None and window.since >= window.until:
             raise ConfigError(f"{prefix}since must be before {prefix}until")
         return window
 
     def holds(self) -> ColumnElement[bool]:
-        whose = text(self.whose_sql("requests")).bindparams(**self.whose())
-        conditions: list[Any] = [requests.c.status.is_not(None), whose]  # with no status, it has not ended
+        conditions = [requests.c.status.is_not(None), *self.whose(requests)]  # with none, it has not ended
         if self.since is not None:
             conditions.append(requests.c.time >= self.since)
         if self.until is not None:
             conditions.append(requests.c.time < self.until)
         return and_(*conditions)
 
-    def whose(self) -> dict[str, str]:
-        """The parameters of `whose_sql`."""
-        given = {} if self.viewer is None else {"viewer": self.viewer}
+    def whose(self, rows: FromClause) -> Iterator[ColumnElement[bool]]:
+        if self.viewer is not None:
+            yield rows.c.client == self.viewer
         if self.client:
-            given |= {"name": self.client.strip(), "fingerprint": self.client.strip().lower()}
-        return given
-
-    def whose_sql(self, table: str) -> str:
-        conditions = [] if self.viewer is None else [f"{table}.client = :viewer"]
-        if self.client:
-            conditions.append(f"({table}.key_name = :name OR substr({table}.client, 1, 8) = :fingerprint)")
-        return " AND ".join(conditions) or "1 = 1"
+            yield (rows.c.key_name == self.client) | (func.substr(rows.c.client, 1, 8) == self.client.lower())
 
     def check_client(self, connection: Connection) -> None:
         """A mistyped name would otherwise read as a key with no traffic."""
-        if self.client and not re.fullmatch("[0-9a-f]{8}", self.client.strip().lower()):
-            named = select(totals.c.key_name).where(totals.c.key_name == self.client.strip()).limit(1)
+        if self.client and not re.fullmatch("[0-9a-f]{8}", self.client.lower()):
+            named = select(totals.c.key_name).where(totals.c.key_name == self.client).limit(1)
             if not connection.scalar(named):
                 raise ConfigError(
                     "--client takes a key's name, or its fingerprint of 8 hex digits, "

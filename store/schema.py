@@ -45,7 +45,7 @@ requests = Table(
     Column("score", Double),
     Column("scored_at", Double),
     Column("route", Text, server_default="auto"),
-    Column("expires", Double),  # null in rows from before revision 0002
+    Column("expires", Double),  # see retention.py for the rows from before revision 0002
     Column("key_name", Text),
     Column("requested_model", Text),
     Column("plan", JSON(none_as_null=True)),  # the steps that were planned

@@ -5,11 +5,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, func, or_, select, text
+from sqlalchemy import Connection, column, func, literal_column, or_, select, text
 
+from proberoute.store.clock import HOUR_S
 from proberoute.store.reading import Window
 from proberoute.store.schema import captures, requests
-from proberoute.store.totals import HOUR_S, KINDS, SOURCES, SUMS, as_totals
+from proberoute.store.totals import ADDED_UP, KINDS, SOURCES, as_totals
 
 Sums = dict[str, Any]
 
@@ -28,17 +29,13 @@ def time_range(connection: Connection, window: Window) -> tuple[float, float] | 
 
 def sums_by_kind(connection: Connection, window: Window, span_s: int) -> list[Sums]:
     """A row for each kind of request or check, however many there were."""
-    kinds, sums = ", ".join(KINDS), ", ".join(f"SUM({name}) AS {name}" for name in SUMS)
-    return _read(
-        connection, window, span_s, f"{kinds}, MIN(first) AS first, MAX(last) AS last, {sums}", kinds
-    )
+    return _read(connection, window, span_s, {name: name for name in KINDS})
 
 
 def sums_by_time(connection: Connection, window: Window, span_s: int) -> list[Sums]:
     """A row for each hour or day, with shadow traffic apart."""
-    keys = f"start / {span_s} * {span_s} AS start, shadow_backend <> '' AS is_shadow"
-    sums = ", ".join(f"SUM({name}) AS {name}" for name in SUMS)
-    return _read(connection, window, span_s, f"{keys}, {sums}", "1, 2")
+    keys = {"period": f"start / {span_s} * {span_s}", "is_shadow": "shadow_backend <> ''"}
+    return _read(connection, window, span_s, keys)
 
 
 def newest_records(connection: Connection, viewer: str, sees_named: bool, count: int) -> Sequence[Sums]:
@@ -55,22 +52,24 @@ def newest_records(connection: Connection, viewer: str, sees_named: bool, count:
     return [dict(row) for row in connection.execute(query).mappings()]
 
 
-def _read(connection: Connection, window: Window, span_s: int, columns: str, groups: str) -> list[Sums]:
-    since = -_NEVER if window.since is None else window.since
-    if since >= (until := _NEVER if window.until is None else window.until):
-        return []
+def _read(connection: Connection, window: Window, span_s: int, keys: dict[str, str]) -> list[Sums]:
+    """Grouped by `keys`, each of which is a name and its SQL."""
+    since, until = window.since or 0, _NEVER if window.until is None else window.until
     parts = []
     for span, start, end in _cover(since, until, sorted({span_s, HOUR_S}, reverse=True)):
+        not_in_totals = f" AND r.time >= {start!r} AND r.time < {end!r}"
         if span:
             parts += [f"SELECT * FROM totals WHERE span_s = {span} AND start >= {start} AND start < {end}"]
-        else:
-            within = f" AND r.time >= {start!r} AND r.time < {end!r}"
-            parts += [as_totals(connection, source, source.table) + within for source in SOURCES]
-    query = (
-        f"SELECT {columns} FROM ({' UNION ALL '.join(parts)}) AS given "
-        f"WHERE {window.whose_sql('given')} GROUP BY {groups} HAVING SUM(requests + checks) > 0"
-    )
-    return [dict(row) for row in connection.execute(text(query), window.whose()).mappings()]
+            not_in_totals += " AND r.expires IS NULL"
+        parts += [as_totals(connection, source, source.table) + not_in_totals for source in SOURCES]
+    if not parts:
+        return []
+    given = text(" UNION ALL ".join(parts)).columns(column("client"), column("key_name")).subquery("given")
+    query = select(*(literal_column(sql).label(name) for name, sql in keys.items()), text(ADDED_UP))
+    query = query.select_from(given).where(*window.whose(given)).group_by(*keys)
+    return [
+        dict(row) for row in connection.execute(query.having(text("SUM(requests + checks) > 0"))).mappings()
+    ]
 
 
 def _cover(since: float, until: float, spans: Sequence[int]) -> Iterator[tuple[int, float, float]]:

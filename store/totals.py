@@ -1,7 +1,8 @@
 """The `totals` table: requests and checks summed by the hour and the day, so that a report need not read all.
 
-Triggers keep it equal to its sources, whoever adds, scores, corrects or deletes a row. It holds nothing of
-its own, so migrations leave it out, and it is made afresh after them.
+Triggers keep it equal to its sources, whoever adds, scores, corrects or deletes a row. A row from before
+revision 0002 has no `expires`, and is counted once retention.py gives it one. So the upgrade sums nothing,
+and does not keep the store locked.
 """
 
 import re
@@ -10,11 +11,10 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, Table, Text, text
 
-from proberoute.store.clock import DAY_S
+from proberoute.store.clock import DAY_S, HOUR_S
 from proberoute.store.schema import metadata
 
-HOUR_S = 3600
-_SPANS = HOUR_S, DAY_S
+# For each kind of change, the versions of the row that a trigger adds, or with "-" takes away.
 _SIGNS = {"insert": {"new": ""}, "update": {"old": "-", "new": ""}, "delete": {"old": "-"}}
 _UNTIDY = "part <> 0 OR (requests = 0 AND checks = 0)"
 _FOLD_LOCK = 0x70726F6270  # any number that all replicas agree on
@@ -52,7 +52,9 @@ _REQUESTS = Summed(
         "spent_usd": "r.cost_usd",
         # A request with no price is in none of the dollar figures, or it would count as all saving.
         "cost_usd": "CASE WHEN r.cost_usd IS NOT NULL THEN COALESCE(r.shadow_cost_usd, r.cost_usd) END",
-        "reference_cost_usd": "CASE WHEN r.cost_usd IS NOT NULL THEN r.reference_cost_usd END",
+        # A client that names its backend would have paid the same without routing.
+        "reference_cost_usd": "CASE WHEN r.reason = 'pinned' THEN r.cost_usd "
+        "WHEN r.cost_usd IS NOT NULL THEN r.reference_cost_usd END",
         "draft_cost_usd": "r.draft_cost_usd",
         "waited": "CASE WHEN r.added_wait_s IS NOT NULL THEN 1 END",
         "added_wait_s": "r.added_wait_s",
@@ -94,7 +96,7 @@ totals = Table(
     sqlite_with_rowid=False,
 )
 _KEY = ", ".join(["span_s", "start", *KINDS])
-_ALL_SUMS = ", ".join(["MIN(first)", "MAX(last)", *(f"SUM({name})" for name in SUMS)])
+ADDED_UP = ", ".join(["MIN(first) AS first", "MAX(last) AS last", *(f"SUM({n}) AS {n}" for n in SUMS)])
 
 
 def as_totals(connection: Connection, source: Summed, rows: str, span_s: int = HOUR_S, sign: str = "") -> str:
@@ -113,17 +115,12 @@ def as_totals(connection: Connection, source: Summed, rows: str, span_s: int = H
     return f"SELECT {listed} FROM {rows} r WHERE {source.counts_if}"
 
 
-def rebuild_totals(connection: Connection) -> None:
-    totals.drop(connection, checkfirst=True)
+def create_totals(connection: Connection) -> None:
     totals.create(connection)
     triggers = _sqlite_triggers if _is_sqlite(connection) else _postgres_triggers
     for source in SOURCES:
         for statement in triggers(connection, source):
             connection.exec_driver_sql(statement)
-        connection.exec_driver_sql(_add(connection, _summed(as_totals(connection, source, source.table))))
-    others = ", ".join(column.name for column in totals.c[2:])
-    days = f"SELECT {DAY_S} AS span_s, start / {DAY_S} * {DAY_S} AS start, {others} FROM totals"
-    connection.exec_driver_sql(_add(connection, _summed(days)))
 
 
 def tidy_totals(connection: Connection) -> None:
@@ -131,19 +128,44 @@ def tidy_totals(connection: Connection) -> None:
     if not _is_sqlite(connection):
         if not connection.scalar(text(f"SELECT pg_try_advisory_xact_lock({_FOLD_LOCK})")):
             return
-        folding = _add(connection, _summed("SELECT * FROM parts"))
-        connection.exec_driver_sql(
-            f"WITH parts AS (DELETE FROM totals WHERE part <> 0 RETURNING *) {folding}"
+        folding = _add(connection, f"SELECT {_KEY}, 0, {ADDED_UP} FROM parts GROUP BY {_KEY}")
+        connection.execute(text(f"WITH parts AS (DELETE FROM totals WHERE part <> 0 RETURNING *) {folding}"))
+    connection.execute(text(f"DELETE FROM totals WHERE ({_UNTIDY}) AND part = 0"))
+
+
+def _sqlite_triggers(connection: Connection, source: Summed) -> Iterator[str]:
+    """They fire for each row, which they know as `new` or `old`."""
+    for event, signs in _SIGNS.items():
+        body = ""
+        for row, sign in signs.items():
+            for change in _changes(connection, source, "(SELECT 1)", sign):
+                body += _add(connection, re.sub(r"\br\.", f"{row}.", change)) + ";"
+        yield f"CREATE TRIGGER {source.table}_{event} AFTER {event} ON {source.table} BEGIN {body} END"
+
+
+def _postgres_triggers(connection: Connection, source: Summed) -> Iterator[str]:
+    """They fire once for a statement, with all of its rows."""
+    for event in (*_SIGNS, "truncate"):
+        name, body, tables = f"{source.table}_{event}", "", ""
+        for row, sign in _SIGNS.get(event, {}).items():
+            changes = " UNION ALL ".join(_changes(connection, source, f"{row}_rows", sign))
+            own_part = "1 + CAST(random() * 2e9 AS INTEGER)"
+            summed = f"SELECT {_KEY}, {own_part}, {ADDED_UP} FROM ({changes}) AS given GROUP BY {_KEY}"
+            body += _add(connection, summed) + ";"
+            tables += f" {row} TABLE AS {row}_rows"
+        if event == "truncate":  # only checks have no backend
+            body = f"DELETE FROM totals WHERE (backend = '') = {source is _CHECKS};"
+        yield (
+            f"CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql "
+            f"SET search_path FROM CURRENT AS $$ BEGIN {body} RETURN NULL; END $$;"
+            f"CREATE TRIGGER {name} AFTER {event} ON {source.table} {tables and f'REFERENCING {tables}'} "
+            f"FOR EACH STATEMENT EXECUTE FUNCTION {name}()"
         )
-    connection.exec_driver_sql(f"DELETE FROM totals WHERE ({_UNTIDY}) AND part = 0")
 
 
-def _is_sqlite(connection: Connection) -> bool:
-    return connection.dialect.name == "sqlite"
-
-
-def _summed(rows: str, part: str = "0") -> str:
-    return f"SELECT {_KEY}, {part}, {_ALL_SUMS} FROM ({rows}) AS given GROUP BY {_KEY}"
+def _changes(connection: Connection, source: Summed, rows: str, sign: str) -> Iterator[str]:
+    for span_s in (HOUR_S, DAY_S):
+        yield as_totals(connection, source, rows, span_s, sign) + " AND r.expires IS NOT NULL"
 
 
 def _add(connection: Connection, rows: str) -> str:
@@ -153,38 +175,5 @@ def _add(connection: Connection, rows: str) -> str:
     return f"INSERT INTO totals {rows} ON CONFLICT ({_KEY}, part) DO UPDATE SET {', '.join(changes)}"
 
 
-def _sqlite_triggers(connection: Connection, source: Summed) -> Iterator[str]:
-    """They fire for each row, which they know as `new` or `old`."""
-    for event, signs in _SIGNS.items():
-        name, body = f"{source.table}_{event}", ""
-        for row, sign in signs.items():
-            for span_s in _SPANS:
-                counted = as_totals(connection, source, "(SELECT 1)", span_s, sign)
-                body += _add(connection, re.sub(r"\br\.", f"{row}.", counted)) + ";"
-        if event == "update":  # of the columns that count, so that a new `expires` costs nothing
-            event += " OF " + ", ".join(sorted(set(re.findall(r"\bnew\.(\w+)", body))))
-        yield f"DROP TRIGGER IF EXISTS {name}"
-        yield f"CREATE TRIGGER {name} AFTER {event} ON {source.table} BEGIN {body} END"
-
-
-def _postgres_triggers(connection: Connection, source: Summed) -> Iterator[str]:
-    """They fire once for a statement, with all of its rows."""
-    for event in (*_SIGNS, "truncate"):
-        name, body, tables = f"{source.table}_{event}", "", ""
-        for row, sign in _SIGNS.get(event, {}).items():
-            counted = " UNION ALL ".join(
-                as_totals(connection, source, f"{row}_rows", each, sign) for each in _SPANS
-            )
-            body += _add(connection, _summed(counted, part="1 + CAST(random() * 2e9 AS INTEGER)")) + ";"
-            tables += f" {row} TABLE AS {row}_rows"
-        if event == "truncate":  # only checks have no backend
-            body = f"DELETE FROM totals WHERE (backend = '') = {source is _CHECKS};"
-        yield f"DROP FUNCTION IF EXISTS {name} CASCADE"
-        yield (
-            f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT "
-            f"AS $$ BEGIN {body} RETURN NULL; END $$"
-        )
-        yield (
-            f"CREATE TRIGGER {name} AFTER {event} ON {source.table} {tables and f'REFERENCING {tables}'} "
-            f"FOR EACH STATEMENT EXECUTE FUNCTION {name}()"
-        )
+def _is_sqlite(connection: Connection) -> bool:
+    return connection.dialect.name == "sqlite"

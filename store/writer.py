@@ -1,10 +1,11 @@
 """One thread does the writing, in batches. Requests only add to its backlogs, so they never wait for it."""
 
-import math
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, Protocol
 
 import orjson
@@ -13,11 +14,11 @@ from sqlalchemy import Connection, Table
 from proberoute.router.config import RouterConfig
 from proberoute.router.store_config import StoreConfig
 from proberoute.store import batches
-from proberoute.store.backlog import MAX_ROW_BYTES, Backlog
+from proberoute.store.clock import DAY_S
 from proberoute.store.database import TIMEOUT_S, Database, RejectedRowsError, StoreError
 from proberoute.store.leases import Leases
 from proberoute.store.records import Record, add_records
-from proberoute.store.retention import DAY_S, Retention
+from proberoute.store.retention import Retention
 from proberoute.store.schema import captures, pins, requests
 from proberoute.store.spend import Spend
 
@@ -28,6 +29,9 @@ _SHORTEST_PAUSE_S = 0.01
 _ROOM_POLL_S = 0.05  # while a request waits for another process to free some of a cap
 LAST_WRITE_S = 10  # how long a shutdown waits for the store
 _SWEEP_S = 60
+_BATCH_ROWS = 2000
+MAX_ROW_BYTES = _BATCH_BYTES = 4 * 2**20
+_OVERHEAD_BYTES = 56  # Python's own, for each row
 _BACKLOG_BYTES = {requests: 50 * 10**6, captures: 20 * 10**6, pins: 30 * 10**6}
 
 
@@ -37,6 +41,40 @@ class Listener(Protocol):
     def scored(self, record: Record) -> None: ...
     def dropped(self, table: str, rows: int, cause: str | None = None) -> None: ...
     def changed(self, problem: str | None) -> None: ...
+
+
+class Backlog:
+    """Rows that wait. The event loop adds to the end, and the writer takes from the start."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._rows: deque[bytes] = deque()
+        self._room = max_bytes
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, row: bytes) -> bool:
+        """False if there is no room for it."""
+        with self._lock:
+            if fits := len(row) <= min(self._room - _OVERHEAD_BYTES, MAX_ROW_BYTES):
+                self._rows.append(bytes(memoryview(row)))  # a copy, without the spare room that orjson leaves
+                self._room -= len(row) + _OVERHEAD_BYTES
+        return fits
+
+    def first_batch(self) -> list[bytes]:
+        """The rows stay here until `remove`, in case they cannot be written."""
+        batch, size = [], 0
+        with self._lock:
+            for row in islice(self._rows, _BATCH_ROWS):
+                if (size := size + len(row)) > _BATCH_BYTES:
+                    break
+                batch.append(row)
+        return batch
+
+    def remove(self, batch: list[bytes]) -> None:
+        with self._lock:
+            self._room += sum(len(self._rows.popleft()) + _OVERHEAD_BYTES for _ in batch)
 
 
 class Writer:
@@ -152,17 +190,13 @@ class Writer:
                 self._listener.scored(record)
 
     def _sweep(self) -> None:
-        days = self.config.store.keep_days, self.config.capture.keep_days
-        now = time.monotonic()
-        if now - self._swept_at < min(_SWEEP_S, min(days) * DAY_S):
+        capture, now = self.config.capture, time.monotonic()
+        if now - self._swept_at < min(_SWEEP_S, min(self.config.store.keep_days, capture.keep_days) * DAY_S):
             return
         # Whoever lowers `capture.keep_days` on a running gateway wants users' text gone, the older too.
-        is_lowered = (
-            "keep_days" in self.config.capture.model_fields_set and days[1] < self._first_capture_days
-        )
-        if self._retention.sweep(days[1] if is_lowered else math.inf):
-            self.hurry()
-        else:
+        is_lowered = "keep_days" in capture.model_fields_set and capture.keep_days < self._first_capture_days
+        # What is left waits for the next batch, so that other processes get the lock meanwhile.
+        if not self._retention.sweep(capture.keep_days if is_lowered else None):
             self._swept_at = now
 
     @contextmanager

@@ -103,8 +103,11 @@ class Site:
             | {"head": self.models[name], "price": dict.fromkeys(("input", "output"), PRICES[name])}
             for name, program in (("cheap", self.cheap), ("strong", self.strong))
         ]
-        learner = {"probe": None, "verify": None, "spot_checks": None}
-        learner["learn"] = {"daily_cap_usd": 1000, "rate": 1}
+        learner = {
+            **dict.fromkeys(("probe", "verify", "spot_checks")),
+            "learn": {"daily_cap_usd": 1000, "rate": 1},
+            "policy": {"max_quality_loss": 0.25},  # loose enough to be proven by the first fits
+        }
         settings = {
             "probe": str(self._probe.absolute()),
             "encoder": {"base_url": self.encoder.url} if has_remote_encoder else None,

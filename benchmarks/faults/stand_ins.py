@@ -1,6 +1,6 @@
 """The gateway's peers, each a process that can be killed.
 
-python -m benchmarks.faults.stand_ins backend RESULTS PORT     answers from the table, and prints its bill
+python -m benchmarks.faults.stand_ins backend RESULTS PORT     answers and judges by the table; prints its bill
 python -m benchmarks.faults.stand_ins encoder PROBE PORT       the real encoder, behind vLLM's /pooling
 """
 
@@ -24,20 +24,32 @@ ENDLESS = "Never stop."
 _CHUNKS, _PAUSE_S = 8, 0.04
 
 
-def read_answers(results: Path) -> dict[tuple[str, str], str]:
+def read_answers(results: Path) -> dict[tuple[str, str], tuple[str, float]]:
+    """Each model's response to each prompt, and its score."""
     import polars as pl
 
-    rows = pl.read_parquet(results).select("model", "prompt", "response").drop_nulls().rows()
-    return {(model, prompt): response for model, prompt, response in rows}
+    rows = pl.read_parquet(results).select("model", "prompt", "response", "score").drop_nulls().rows()
+    return {(model, prompt): (response.strip(), score) for model, prompt, response, score in rows}
 
 
 def backend(results: Path) -> Handler:
     answers = read_answers(results)
+    scores = dict(answers.values())
+
+    def verdict(question: str) -> str:
+        pair = json.loads(question)
+        a, b = (scores.get(pair[name].strip(), 0) for name in ("answer_a", "answer_b"))
+        return "VERDICT: " + ("BOTH" if a and b else "A" if a else "B" if b else "NEITHER")
 
     async def complete(request: web.BaseRequest) -> web.StreamResponse:
         body = await request.json()
         prompt = body["messages"][-1]["content"]
-        text = answers.get((body["model"], prompt.partition(TICKET)[0]), "VERDICT: BOTH")
+        is_judging = prompt.startswith("{")
+        text = (
+            verdict(prompt)
+            if is_judging
+            else answers.get((body["model"], prompt.partition(TICKET)[0]), [""])[0]
+        )
         usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": len(text) // 4}
         # A spot check's calls are the gateway's own, and have no ticket.
         call = {"id": uuid.uuid4().hex, "ticket": request.headers.get("x-request-id"), "model": body["model"]}

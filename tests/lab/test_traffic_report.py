@@ -59,6 +59,14 @@ def test_the_saving_is_net_of_spot_checks_and_shadow_traffic_stands_apart(tmp_pa
     assert "Routing saved $22.00 (44.0%)" in text and "Routing would have saved $8.00 (80.0%)" in text
 
 
+def test_a_backend_that_the_client_chose_is_no_saving_of_routing(tmp_path):
+    bill = {"cost_usd": 1, "reference_cost_usd": 10}
+    traffic = Traffic(tmp_path).add(request(**bill), request(reason="pinned", **bill))
+    live = json.loads(traffic.run("report", "--json"))["live"]
+    assert (live["total"]["saving_usd"], live["total"]["left_reference"], live["spent_usd"]) == (9, 1, 2)
+    assert live["by_reason"]["pinned"]["saving_usd"] == 0
+
+
 def test_a_month_is_thirty_such_days_but_labels_stop_at_their_daily_cap(tmp_path):
     bill = {"time": NOW - 2 * 3600, "cost_usd": 1, "reference_cost_usd": 3}
     traffic = Traffic(tmp_path).add(request(**bill, check=(1, 1, 1, 1)))

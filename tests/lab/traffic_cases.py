@@ -46,7 +46,7 @@ class Traffic:
             own = {"request_id": f"r{self.added}"}
             found[requests].append(
                 {each.name: row.get(each.name) for each in requests.c}
-                | {"id": own["request_id"], "check": None}
+                | {"id": own["request_id"], "check": None, "expires": NOW + 3600}
             )
             if "prompt" in row:
                 usual = {"messages": [{"role": "user", "content": row["prompt"]}], "params": {}, "needs": []}

@@ -10,11 +10,11 @@ from sqlalchemy import event
 
 from proberoute.router.store_config import StoreConfig
 from proberoute.store import spend as spending
-from proberoute.store.backlog import _OVERHEAD_BYTES, Backlog
 from proberoute.store.database import Database
 from proberoute.store.records import add_records, add_score, find_records
 from proberoute.store.retention import DAY_S, Retention
 from proberoute.store.spend import Spend
+from proberoute.store.writer import _OVERHEAD_BYTES, Backlog
 
 
 @pytest.fixture

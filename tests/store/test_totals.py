@@ -12,6 +12,8 @@ import pytest
 from sqlalchemy import delete, func, select
 
 from proberoute.router.store_config import StoreConfig
+from proberoute.store import retention
+from proberoute.store.clock import HOUR_S
 from proberoute.store.database import Database
 from proberoute.store.reading import Window
 from proberoute.store.records import add_records, add_score, correct_record
@@ -19,7 +21,7 @@ from proberoute.store.retention import DAY_S, Retention
 from proberoute.store.schema import requests
 from proberoute.store.spot_checks import SpotCheck, add_check, spot_checks
 from proberoute.store.sums import sums_by_kind, sums_by_time
-from proberoute.store.totals import HOUR_S, rebuild_totals, totals
+from proberoute.store.totals import totals
 
 NOW = time.time()
 
@@ -99,8 +101,21 @@ def test_totals_follow_repeated_batches_scores_corrections_and_retention(databas
     Retention(database).sweep()
     assert 0 < do(database, lambda db: db.scalar(select(func.count()).select_from(requests))) < len(records)
     do(database, assert_they_agree, luck)
-    do(database, rebuild_totals)
+
+
+def test_records_of_the_first_revision_count_before_while_and_after_they_are_summed(database, monkeypatch):
+    monkeypatch.setattr(retention, "_ROWS_AT_ONCE", 20)
+    luck = random.Random(1)
+    records = [record(luck, f"r{number}") | {"expires": None} for number in range(50)]
+    do(database, lambda db: db.execute(requests.insert(), records))
+    assert do(database, lambda db: db.execute(select(totals)).all()) == []
+    for has_more in (True, True, False):
+        do(database, add_score, *map(luck.choice(records).get, ("client", "id")), 1)
+        do(database, assert_they_agree, luck)
+        assert Retention(database).sweep() == has_more
     do(database, assert_they_agree, luck)
+    in_days = select(func.sum(totals.c.requests)).where(totals.c.span_s == DAY_S)
+    assert do(database, lambda db: db.scalar(in_days)) == 50
 
 
 def test_nothing_of_a_deleted_record_stays_in_the_totals(database):

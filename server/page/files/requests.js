@@ -42,7 +42,7 @@ export function recent({ recent, reasons }) {
 }
 
 function summary(record, reasons) {
-  const saving = record.cost_usd == null ? null : record.reference_cost_usd - record.cost_usd;
+  const saving = record.cost_usd == null || record.reason === "pinned" ? null : record.reference_cost_usd - record.cost_usd;
   const why = record.reason !== "routed" && (reasons[record.reason] ?? record.reason);
   const names = new Set([record.key, record.route !== "auto" && record.route].filter(Boolean));
   const isBare = !names.size && !record.prompt;

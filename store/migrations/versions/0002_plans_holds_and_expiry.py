@@ -3,6 +3,8 @@
 import sqlalchemy as sa
 from alembic import op
 
+from proberoute.store.totals import create_totals
+
 revision = "0002"
 down_revision = "0001"
 
@@ -50,9 +52,9 @@ def upgrade() -> None:
     )
     op.create_table(
         "leases",
-        sa.Column("writer", sa.Text(), nullable=False),
-        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("writer", sa.Text(), primary_key=True),
+        sa.Column("scope", sa.Text(), primary_key=True),
         sa.Column("usd", sa.Double(), nullable=False),
         sa.Column("time", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("writer", "scope"),
     )
+    create_totals(op.get_bind())
