@@ -1,6 +1,6 @@
 """Check the grading rules against someone else's verdicts, and show each disagreement.
 
-    python benchmarks/grading_cases.py CASES.jsonl
+    python -m benchmarks.grading_cases CASES.jsonl
 
 Each line has `prompt`, `reference`, `response` and `correct`.
 """

@@ -1,9 +1,10 @@
 """Our probes beside those of "LLMs Encode Their Failures", on the authors' labels, as Markdown tables.
 
-    python benchmarks/paper.py DATA
+    python -m benchmarks.paper DATA
 
-DATA holds pika-math.parquet, pika-aime.parquet and their .extras.parquet.
-docs/benchmarks/paper.md lists the columns.
+DATA holds pika-math.parquet and pika-aime.parquet, whose scores are the shares of samples that were right.
+Beside each, NAME.extras.parquet has `id`, `model`, `paper_probe` (the authors' prediction of that share),
+`maj_correct` and `paper_probe_maj` (the Maj@8 label and its prediction), and `level` (MATH's human rating).
 """
 
 from collections.abc import Callable, Iterable, Sequence

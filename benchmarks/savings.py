@@ -1,7 +1,7 @@
 """What the gateway saves on public sets under the promise, by the bill that replaying backends saw.
 
-python -m benchmarks.savings DATA_FOLDER PROBES_FOLDER docs/benchmarks/savings.png
-python -m benchmarks.savings DATA_FOLDER          # the promise under a shift
+python -m benchmarks.savings DATA_FOLDER PROBES_FOLDER
+python -m benchmarks.savings DATA_FOLDER                  # the promise under a shift
 
 Probes are trained into PROBES_FOLDER, unless they are there.
 """
@@ -12,13 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from benchmarks import public_sets
 from benchmarks.public_sets import SAVINGS_SETS, cell, print_row
 from benchmarks.savings_gateway import serve_table
 from proberoute.lab.evaluation.baselines import tfidf_prediction
-from proberoute.lab.evaluation.frontier import Frontier, blind_frontier, outcomes, utility_frontier
+from proberoute.lab.evaluation.frontier import Frontier, outcomes
 from proberoute.lab.examples import training_examples
 from proberoute.lab.predict import check_unseen, predict
 from proberoute.lab.tables import Results
@@ -36,16 +35,13 @@ from proberoute.router.router import Offer, Router
 from proberoute.router.summary import recipe_in_words
 from proberoute.router.tally import waits_s
 
-LIMIT = 0.01
 BFCL_MODELS = ("gpt-4o-mini-2024-07-18-FC", "gemini-1.5-flash-preview-0514", "gpt-4o-2024-08-06-FC")
 FEW_LABELS, FEW = 1000, "mmlu-pro, 1,000 labels"
-COLOURS = {"blind mix": "#999999", "TF-IDF": "#e69f00", "one call": "#56b4e9", "plans": "#0b3d91"}
 
 
 @dataclass(frozen=True)
 class Measured:
     served: Frontier  # the reference alone, plain calls, streams, one call, and TF-IDF under the promise
-    lines: dict[str, Frontier]
     waits_s: tuple[float, float] = (0, 0)
     plan: str = "one call"
     checks: tuple[tuple[str, ...], ...] = ()
@@ -98,15 +94,11 @@ def measure(training: Results, test: Results, offers: list[Offer], folder: Path)
             *(bootstrap.mean(np.column_stack(each)) for each in zip(reference, *points, strict=True))
         )
 
-    lines = {"blind mix": blind_frontier(ours, bootstrap)}
-    lines |= {"TF-IDF": utility_frontier(tfidf, bootstrap), "one call": utility_frontier(ours, bootstrap)}
-    found = Measured(lines["one call"], lines)
+    about_plans = ()
     if plans := router.plans:
         drafters = plans.recipe.drafters
         checks = check_unseen(router, test, ours.forecast.p_success, drafters)
         script = Script(plans.recipe, Recorded.of(ours, checks, router.heads, router.prices, drafters))
-        limits = np.geomspace(0.004, 0.12, 40)
-        lines["plans"] = frontier([replay(plans.policy_under(each), script)[:2] for each in limits])
         added, streamed = (float(each.mean()) for each in waits_s(script, replay(plans.policy, script)))
         skills = tuple(
             (
@@ -119,9 +111,7 @@ def measure(training: Results, test: Results, offers: list[Offer], folder: Path)
             )
             for at, verdicts in zip(drafters, script.drafts, strict=True)
         )
-        found = replace(
-            found, waits_s=(added, streamed), plan=recipe_in_words(plans, router.names), checks=skills
-        )
+        about_plans = (added, streamed), recipe_in_words(plans, router.names), skills
     served = [
         asyncio.run(serve_table(folder, test, offers, prediction, streams)) for streams in (False, True)
     ]
@@ -132,25 +122,7 @@ def measure(training: Results, test: Results, offers: list[Offer], folder: Path)
             f"{folder.name}: `replay` and the gateway differ on {differs.sum()} of {len(test)}",
             file=sys.stderr,
         )
-    return replace(found, served=frontier([*served, ours.under(router.policy), tfidf.under(rival.policy)]))
-
-
-def plot(runs: dict[str, Measured], path: Path) -> None:
-    figure = Figure(figsize=(11, 5.6), layout="constrained")
-    for axes, (name, run) in zip(figure.subplots(2, 3, sharey=True).flat, runs.items(), strict=True):
-        for label, line in run.lines.items():
-            axes.plot(100 * line.saving[0, 1:], 100 * line.loss[0, 1:], COLOURS[label], label=label)
-        served = 100 * run.served.saving[0, 1], 100 * run.served.loss[0, 1]
-        axes.plot(
-            *served, "o", color="#d1261e", markeredgecolor="white", markersize=10, label="served by default"
-        )
-        axes.axhline(100 * LIMIT, color="black", linewidth=0.6, linestyle=":")
-        axes.set(title=name, xlim=(0, 100), ylim=(7, -3))
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("% of the bill saved", fontsize="medium")
-    figure.supylabel("points of accuracy lost", fontsize="medium")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
-    figure.savefig(path, dpi=110)
+    return Measured(frontier([*served, ours.under(router.policy), tfidf.under(rival.policy)]), *about_plans)
 
 
 def under_a_shift(data: Path) -> None:
@@ -166,46 +138,21 @@ def under_a_shift(data: Path) -> None:
         print_row(reference, cell(shifted.saving[:, 1]), cell(shifted.loss[:, 1], digits=1), router.summary)
 
 
-def other_samples(data: Path) -> None:
-    """One sample of few labels says little. These skip the answer head, and are replayed without HTTP."""
-    public = public_sets.load(data, "mmlu-pro", responses=True)
-    is_test, found = public_sets.is_reserved(public.hashes), []
-    test = public.results.take(is_test)
-    for seed in range(1, 7):
-        rows = np.random.default_rng(seed).permutation(np.flatnonzero(~is_test))[:FEW_LABELS]
-        examples = training_examples(public.results.take(rows))
-        router = Router(fit_probe(examples, public_sets.default_encoder(), all_answers=False), public.offers)
-        ours = public_sets.evidence(router, predict(router.probe, test.prompts.texts), test)
-        score, cost_usd = ours.under(router.policy)
-        if plans := router.plans:
-            drafters = plans.recipe.drafters
-            checks = check_unseen(router, test, ours.forecast.p_success, drafters)
-            recorded = Recorded.of(ours, checks, router.heads, router.prices, drafters)
-            score, cost_usd = replay(plans.policy, Script(plans.recipe, recorded))[:2]
-        saving = 1 - cost_usd.sum() / ours.cost_usd[:, router.reference].sum()
-        found.append((saving, np.mean(ours.score[:, router.reference] - score)))
-    print(
-        "\nOther samples of 1,000 labels: saved, and points lost",
-        (100 * np.array(found).T).round(1),
-        sep="\n",
-    )
-
-
-def main(data: Path, probes: Path, plot_path: Path) -> None:
+def main(data: Path, probes: Path) -> None:
     runs = {name: measure(*split(data, name, probes)) for name in (*SAVINGS_SETS, "bfcl", FEW)}
-    plot({name: run for name, run in runs.items() if name != FEW}, plot_path)
     figures = {
         name: np.hstack([run.served.saving[:, 1:], run.served.loss[:, 1:]]) for name, run in runs.items()
     }
     figures["mean of the five"] = np.mean([figures[name] for name in SAVINGS_SETS], axis=0)
     figures["without SimpleQA"] = np.mean([figures[name] for name in SAVINGS_SETS[1:]], axis=0)
-    columns = "saved", "points lost", "streamed, saved", "one call, saved", "TF-IDF, saved", "added wait, s"
+    columns = "saved", "points lost", "one call, saved", "TF-IDF, saved", "added wait, s"
     print_row("reserved third", *columns, heading=True)
     for name, draws in figures.items():
         waits = "{:.1f}; {:.1f}".format(*runs[name].waits_s) if name in runs else ""
-        print_row(name, cell(draws[:, 0]), cell(draws[:, 4], digits=1), *map(cell, draws.T[1:4]), waits)
+        print_row(name, cell(draws[:, 0]), cell(draws[:, 4], digits=1), *map(cell, draws.T[2:4]), waits)
     mean = figures["mean of the five"]
-    print("\nPoints lost by streams, one call and TF-IDF:", *(cell(each, digits=1) for each in mean.T[5:]))
+    print("\nSaved by streams:", cell(mean[:, 1]))
+    print("Points lost by streams, one call and TF-IDF:", *(cell(each, digits=1) for each in mean.T[5:]))
     print_row("set", "a plan may", heading=True)
     for name, run in runs.items():
         print_row(name, run.plan)
@@ -213,7 +160,6 @@ def main(data: Path, probes: Path, plot_path: Path) -> None:
     for name, run in runs.items():
         for skill in run.checks:
             print_row(name, *skill)
-    other_samples(data)
 
 
 if __name__ == "__main__":

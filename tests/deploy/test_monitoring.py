@@ -13,12 +13,12 @@ from proberoute.router.course import Course
 from proberoute.router.watching import Loss, Status
 from proberoute.server.metrics import Metrics
 from proberoute.store.spot_checks import Spending
-from tests.deploy.programs import DEPLOY, ROOT, output
+from tests.deploy.programs import DEPLOY, output
 
 ALERTS = DEPLOY / "prometheus/alerts.yml"
 
 
-def test_the_dashboards_and_the_metrics_page_are_what_the_code_generates():
+def test_the_dashboards_are_what_the_code_generates():
     for path, text in generated_files().items():
         assert path.read_text() == text, "run python -m deploy.generate"
 
@@ -39,11 +39,10 @@ def test_each_alert_fires_past_its_limit_and_not_within_it():
     output("promtool", "test", "rules", DEPLOY / "prometheus/alerts_test.yml")
 
 
-def test_each_alert_is_tested_and_documented():
-    tests, page = (DEPLOY / "prometheus/alerts_test.yml").read_text(), (ROOT / "docs/metrics.md").read_text()
+def test_each_alert_is_tested():
+    tests = (DEPLOY / "prometheus/alerts_test.yml").read_text()
     for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]:
         assert f'"{rule["alert"]}"' in tests
-        assert f"| `{rule['alert'].removeprefix('Proberoute')}` | {rule['labels']['severity']} |" in page
 
 
 def test_alerts_read_only_series_that_a_new_gateway_has():

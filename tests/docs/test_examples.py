@@ -19,8 +19,8 @@ NOT_RUN = {
     r"\bdocker |^FROM ": "needs Docker",
     r"\b(helm|kubectl) ": "needs a Kubernetes cluster",
     r"vllm serve|--encoder-url": "needs vLLM; tests/vllm replays its replies",
-    r"uv pip install|uv sync|pytest": "installs or tests the project, as .ci/run does",
-    r"python (-m )?(benchmarks|scripts)|embedded-results|DATA/": "takes minutes, or public data",
+    r"uv pip install|pytest": "installs or tests the project, as .ci/run does",
+    r"python (-m )?(benchmarks|scripts)": "takes minutes, or public data",
 }
 _engines = {}
 

@@ -8,7 +8,9 @@ import pytest
 from pydantic import BaseModel
 
 from proberoute.router.config import RouterConfig
-from scripts.build_commands_page import PAGE, commands_page
+from proberoute.server.metrics import REASONS
+from proberoute.store.schema import requests
+from scripts.build_reference import generated_pages
 from tests.docs.pages import PAGES, ROOT, anchors, blocks, code_spans, links
 
 ROOMS = ("probes", "router", "backends", "store", "engine", "learn", "savings", "server", "lab", "cli")
@@ -38,8 +40,14 @@ def sources(*folders):
     return "\n".join(path.read_text() for folder in folders for path in (ROOT / folder).rglob("*.py"))
 
 
-def test_the_commands_page_is_what_help_prints():
-    assert PAGE.read_text() == commands_page(), "run `python -m scripts.build_commands_page`"
+def test_the_lists_of_commands_metrics_and_alerts_are_up_to_date():
+    for path, text in generated_pages().items():
+        assert path.read_text() == text, "run `python -m scripts.build_reference`"
+
+
+def test_every_reason_and_every_column_of_a_record_is_explained():
+    assert not {*REASONS} - {*code_spans("docs/http-api.md")}
+    assert not {*requests.c.keys()} - {*code_spans("docs/store.md")}
 
 
 def test_every_config_key_is_on_the_configuration_page():
@@ -77,3 +85,9 @@ def test_every_page_is_listed_in_the_readme_or_the_benchmarks_index():
 def test_the_pages_that_the_code_names_exist():
     named = set(re.findall(r"\bdocs/[\w/-]+\.(?:md|png)", sources(*ROOMS, "benchmarks", "deploy", "scripts")))
     assert named and not {path for path in named if not (ROOT / path).exists()}
+
+
+def test_every_benchmark_that_can_be_run_is_named_by_a_page():
+    manual = "".join((ROOT / page).read_text() for page in PAGES)
+    runnable = re.findall(r"python -m (benchmarks\.\w+)", sources("benchmarks"))
+    assert runnable and not {name for name in runnable if name not in manual}
