@@ -11,7 +11,7 @@ from proberoute.backends.client import Deployment, Json, encode_json
 from proberoute.backends.errors import HttpError
 from proberoute.backends.memory import LARGE_BYTES, MemoryShare
 from proberoute.backends.state import UNSIGNED, State, state_in, state_in_params
-from proberoute.backends.translate.responses_request import is_cached_search
+from proberoute.backends.translate.responses import is_cached_search
 from proberoute.backends.translate.translation import Translation
 from proberoute.probes.conversation import (
     estimate_tokens,

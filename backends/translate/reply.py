@@ -42,6 +42,15 @@ class Block:
             return None
         return value if isinstance(value, dict) else None
 
+    def custom_input(self) -> str:
+        """The free text that a custom tool takes. A model may write it bare, in place of the JSON."""
+        text = (self.arguments() or {}).get("input")
+        return text if isinstance(text, str) else self.text
+
+    def emptied(self) -> "Block":
+        """As a stream announces it."""
+        return Block(self.kind, call_id=self.call_id, name=self.name)
+
 
 class ReplyWriter(ABC):
     def __init__(self, request: NeutralRequest, body: Json) -> None:
@@ -82,11 +91,8 @@ class ReplyWriter(ABC):
         """A piece of the call that `key` stands for."""
         if (block := self._calls.get(key)) is None:
             # Some servers number their calls from zero in every reply. The next backend would refuse that.
-            if (
-                not isinstance(call_id, str)
-                or not PORTABLE_NAME.fullmatch(call_id)
-                or call_id in self._call_ids
-            ):
+            is_portable = isinstance(call_id, str) and PORTABLE_NAME.fullmatch(call_id)
+            if not is_portable or call_id in self._call_ids:
                 call_id = new_id("call")
             self._call_ids.add(call_id)
             self.state.append(State("call", call_id))
@@ -147,19 +153,13 @@ class ReplyWriter(ABC):
     def write_failure(self, error: Json) -> None:  # noqa: B027
         """What follows the API's error event, if anything."""
 
-    def emit(self, data: bytes, name: str = "") -> None:
+    def emit(self, data: Json | bytes, name: str = "") -> None:
+        line = b"data: %b\n\n" % (data if isinstance(data, bytes) else encode_json(data))
+        self._events.append(b"event: %b\n%b" % (name.encode(), line) if name else line)
         self.events_written += 1
-        self._events.append(
-            b"event: %b\ndata: %b\n\n" % (name.encode(), data) if name else b"data: %b\n\n" % data
-        )
 
     def tool_of(self, block: Block) -> Tool:
         return self.request.tools.get(block.name) or Tool(block.name, "", None)
-
-    def custom_input(self, block: Block) -> str:
-        """The free text that a custom tool takes. A model may write it bare, in place of the JSON."""
-        text = (block.arguments() or {}).get("input")
-        return text if isinstance(text, str) else block.text
 
     def _check_call(self, block: Block) -> None:
         if self.ending == "length" or self.tool_of(block).kind == "custom":

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +12,11 @@ from proberoute.probes.errors import ProberouteError
 
 Role = Literal["system", "user", "assistant"]
 PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every API takes as a tool's name or a call's id
+# Fields that OpenAI's two APIs share: those that are read, and those that do not change what is asked.
+OPENAI_FIELDS = {"model", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls"}
+OPENAI_FIELDS |= {"temperature", "top_p"}
+OPENAI_BOOKKEEPING = {"user", "safety_identifier", "metadata", "store", "service_tier", "prompt_cache_key"}
+OPENAI_BOOKKEEPING |= {"prompt_cache_retention", "prompt_cache_options"}
 _ONE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -136,6 +141,21 @@ class NeutralRequest:
             self.dropped.add("tools.format")
         self.add_tool(Tool(spec["name"], description.lstrip(), _ONE_TEXT, kind="custom", **details))
 
+    def read_openai_tool_choice(self, body: Json) -> None:
+        self.one_call_at_most = body.get("parallel_tool_calls") is False
+        if isinstance(choice := body.get("tool_choice") or "auto", str):
+            self.tool_choice = choice
+        elif choice["type"] in ("function", "custom"):
+            named = choice.get(choice["type"], choice)  # Chat Completions nests it
+            self.forced_tool = flat_name(named["name"], named.get("namespace"))
+        else:
+            raise unknown("a tool_choice", choice["type"])
+
+    def openai_tool_choice(self, naming_forced_tool: Json) -> Json:
+        choice = {"type": "function", **naming_forced_tool} if self.forced_tool else self.tool_choice
+        one_call = {"parallel_tool_calls": False} if self.one_call_at_most else {}
+        return present(tool_choice=None if choice == "auto" else choice) | one_call
+
     def offered_tools(self) -> list[Tool]:
         called = {call.name for call in self.calls()} | {self.forced_tool}
         return [tool for name, tool in self.tools.items() if not tool.deferred or name in called]
@@ -200,10 +220,6 @@ def joined_text(parts: Collection[Part]) -> str:
 def as_parts(content: Any, text_type: str = "text") -> list[Json]:
     """Every API lets a plain string stand for one part of text."""
     return [{"type": text_type, "text": content}] if isinstance(content, str) else content or []
-
-
-def sampling_of(body: Mapping[str, Any]) -> Json:
-    return present(temperature=body.get("temperature"), top_p=body.get("top_p"))
 
 
 def unknown(what: str, kind: Any) -> UntranslatableError:

@@ -3,30 +3,22 @@
 from proberoute.backends.apis import APIS
 from proberoute.backends.apis.api import Json
 from proberoute.backends.state import State
-from proberoute.backends.translate import chat_request, messages_request, responses_request
-from proberoute.backends.translate.chat_reply import ChatReader, ChatWriter
-from proberoute.backends.translate.messages_reply import MessagesReader, MessagesWriter
+from proberoute.backends.translate import chat, messages, responses
 from proberoute.backends.translate.reply import ReplyWriter
-from proberoute.backends.translate.request import UntranslatableError
-from proberoute.backends.translate.responses_reply import ResponsesReader, ResponsesWriter
+from proberoute.backends.translate.request import NeutralRequest, UntranslatableError, present
 from proberoute.backends.usage import Usage
 from proberoute.router.known import ApiName
 
-_READ = {"chat": chat_request.read, "responses": responses_request.read, "messages": messages_request.read}
-_WRITE = {
-    "chat": chat_request.write,
-    "responses": responses_request.write,
-    "messages": messages_request.write,
-}
-_READERS: dict[ApiName, type[ChatReader | ResponsesReader | MessagesReader]] = {
-    "chat": ChatReader,
-    "responses": ResponsesReader,
-    "messages": MessagesReader,
+_REQUESTS = {"chat": chat, "responses": responses, "messages": messages}
+_READERS: dict[ApiName, type[chat.ChatReader | responses.ResponsesReader | messages.MessagesReader]] = {
+    "chat": chat.ChatReader,
+    "responses": responses.ResponsesReader,
+    "messages": messages.MessagesReader,
 }
 _WRITERS: dict[ApiName, type[ReplyWriter]] = {
-    "chat": ChatWriter,
-    "responses": ResponsesWriter,
-    "messages": MessagesWriter,
+    "chat": chat.ChatWriter,
+    "responses": responses.ResponsesWriter,
+    "messages": messages.MessagesWriter,
 }
 # A body has whatever shape its sender gave it.
 _ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
@@ -39,9 +31,11 @@ class Translation:
         """Raises UntranslatableError if meaning would be lost."""
         self.client_api, self.backend_api, self.client_body = client_api, backend_api, body
         try:
-            self.request = _READ[client_api](body)
+            self.request: NeutralRequest = _REQUESTS[client_api].read_request(body)
             self.request.streams = body.get("stream") is True
-            self.body = _WRITE[backend_api](self.request) | ({"stream": True} if self.request.streams else {})
+            self.request.sampling = present(temperature=body.get("temperature"), top_p=body.get("top_p"))
+            self.body: Json = _REQUESTS[backend_api].write_request(self.request)
+            self.body |= present(stream=self.request.streams or None)
         except _ODD_SHAPE:
             raise UntranslatableError("a field of an unexpected shape") from None
         if self.request.tool_choice == "required" and "tools.web_search" in self.request.dropped:

@@ -1,6 +1,6 @@
 """The gateway's peers, each a process that can be killed.
 
-python -m benchmarks.faults.stand_ins backend RESULTS PORT     answers and judges by the table; prints its bill
+python -m benchmarks.faults.stand_ins backend RESULTS PORT     answers and judges from the table
 python -m benchmarks.faults.stand_ins encoder PROBE PORT       the real encoder, behind vLLM's /pooling
 """
 

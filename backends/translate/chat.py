@@ -1,9 +1,12 @@
-"""Chat Completions requests, into and out of the neutral form."""
+"""Chat Completions: requests and replies, into and out of the neutral forms."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from proberoute.backends.apis.api import Json
+from proberoute.backends.translate.reply import Block, Ending, ReplyWriter
 from proberoute.backends.translate.request import (
+    OPENAI_BOOKKEEPING,
+    OPENAI_FIELDS,
     Media,
     NeutralRequest,
     Part,
@@ -17,42 +20,30 @@ from proberoute.backends.translate.request import (
     custom_call,
     flat_name,
     joined_text,
+    json_text,
     present,
-    sampling_of,
     unknown,
 )
-from proberoute.backends.translate.seals import opened
+from proberoute.backends.translate.seals import opened, sealed
+from proberoute.backends.usage import Usage, as_openai_usage
 
-_READ = {"model", "messages", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls"}
-_READ |= {
-    "response_format",
-    "reasoning_effort",
-    "max_tokens",
-    "max_completion_tokens",
-    "temperature",
-    "top_p",
+_READ = OPENAI_FIELDS | {"messages", "response_format", "reasoning_effort", "stop", "n", "modalities"}
+_READ |= {"max_tokens", "max_completion_tokens"}
+_HARMLESS = OPENAI_BOOKKEEPING | {"seed", "frequency_penalty", "presence_penalty", "top_k", "verbosity"}
+_HARMLESS |= {"prediction"}
+_ENDINGS: dict[str, Ending] = {
+    "length": "length",
+    "model_length": "length",
+    "content_filter": "content_filter",
 }
-_READ |= {"stop", "n", "modalities"}
-# OpenAI's two APIs share these. None changes what is asked.
-BOOKKEEPING = {"user", "safety_identifier", "metadata", "store", "service_tier", "prompt_cache_key"}
-BOOKKEEPING |= {"prompt_cache_retention", "prompt_cache_options"}
-_HARMLESS = BOOKKEEPING | {
-    "seed",
-    "frequency_penalty",
-    "presence_penalty",
-    "top_k",
-    "verbosity",
-    "prediction",
-}
+_FIELDS = {"text": "content", "refusal": "refusal", "thought": "reasoning_content"}
 
 
-def read(body: Json) -> NeutralRequest:
+def read_request(body: Json) -> NeutralRequest:
     stop = body.get("stop") or []
     request = NeutralRequest(
-        one_call_at_most=body.get("parallel_tool_calls") is False,
         effort=body.get("reasoning_effort"),
         max_output_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
-        sampling=sampling_of(body),
         stop=[stop] if isinstance(stop, str) else stop,
     )
     request.check_fields(body, _READ, _HARMLESS)
@@ -62,12 +53,7 @@ def read(body: Json) -> NeutralRequest:
         request.answer_format = {"type": shape["type"], **(shape.get("json_schema") or {})}
     for tool in body.get("tools") or ():
         _read_tool(request, tool)
-    if isinstance(choice := body.get("tool_choice") or "auto", str):
-        request.tool_choice = choice
-    elif choice["type"] in ("function", "custom"):
-        request.forced_tool = flat_name(choice[choice["type"]]["name"])
-    else:
-        raise unknown("a tool_choice", choice["type"])
+    request.read_openai_tool_choice(body)
     for message in body["messages"]:
         _read_message(request, message)
     return request
@@ -125,7 +111,7 @@ def _read_call(call: Json) -> ToolCall:
     return ToolCall(call["id"], flat_name(call["function"]["name"]), call["function"]["arguments"])
 
 
-def write(request: NeutralRequest) -> Json:
+def write_request(request: NeutralRequest) -> Json:
     messages = [{"role": "system", "content": joined_text(request.system)}] if request.system else []
     for turn in request.turns:
         if turn.role == "assistant":
@@ -143,12 +129,7 @@ def write(request: NeutralRequest) -> Json:
         body["response_format"] = present(type=shape["type"], json_schema=schema or None)
     if tools := request.offered_tools():
         body["tools"] = [{"type": "function", "function": tool.as_function()} for tool in tools]
-        if request.forced_tool:
-            body["tool_choice"] = {"type": "function", "function": {"name": request.forced_tool}}
-        elif request.tool_choice != "auto":
-            body["tool_choice"] = request.tool_choice
-        if request.one_call_at_most:
-            body["parallel_tool_calls"] = False
+        body |= request.openai_tool_choice({"function": {"name": request.forced_tool}})
     return body
 
 
@@ -201,3 +182,112 @@ def _written_part(part: Text | Media) -> Json:
     if not part.url.startswith("data:"):
         raise UntranslatableError("a file given by its URL")
     return {"type": "file", "file": {"file_data": part.url, "filename": part.filename or "document.pdf"}}
+
+
+class ChatReader:
+    def __init__(self, reply: ReplyWriter) -> None:
+        self._reply = reply
+        self._thought_field = ""  # where the thought that is being written came, and so must go back
+        self._call_keys: dict[Hashable, Hashable] = {}
+
+    def read(self, event: Json) -> None:
+        """A whole reply, or one event."""
+        reply = self._reply
+        for choice in event.get("choices") or ():
+            reply.begin(event.get("id"), event.get("model"))
+            message = choice.get("delta") or choice.get("message") or {}
+            name = "reasoning_content" if message.get("reasoning_content") else "reasoning"
+            if thought := message.get(name):
+                self._thought_field = name
+                reply.add_text("thought", thought)
+            content, calls = message.get("content"), message.get("tool_calls") or ()
+            ending = choice.get("finish_reason")
+            if self._thought_field and (content or calls or ending or message.get("refusal")):
+                reply.add_seal(sealed("chat", {"field": self._thought_field}))
+                self._thought_field = ""
+            if isinstance(content, list):
+                content = "".join(part.get("text") or "" for part in content)
+            reply.add_text("text", content)
+            reply.add_text("refusal", message.get("refusal"))
+            for position, call in enumerate(calls):
+                self._read_call(call, position if "delta" not in choice else None)
+            if ending:
+                reply.ending = _ENDINGS.get(ending, "stop")
+                if choice.get("stop_reason") in reply.request.stop:  # vLLM says which one it met
+                    reply.stop_sequence = choice["stop_reason"]
+
+    def _read_call(self, call: Json, position: int | None) -> None:
+        # Some servers give every streamed call index 0, or none, so a new id with a name also starts a call.
+        index, function = call.get("index") if position is None else position, call.get("function") or {}
+        if index not in self._call_keys or (call.get("id") and function.get("name")):
+            self._call_keys[index] = (index, call.get("id"))
+            if extra := call.get("extra_content"):  # Gemini refuses the next request without its signature
+                self._reply.add_seal(sealed("chat", {"extra_content": extra}))
+        arguments = function.get("arguments")
+        text = json_text(arguments) if isinstance(arguments, dict) else arguments
+        self._reply.add_call(self._call_keys[index], call.get("id"), function.get("name"), text)
+
+
+class ChatWriter(ReplyWriter):
+    _calls_written = _seals_written = 0
+
+    def whole(self, usage: Usage) -> Json:
+        message: Json = {"role": "assistant", "content": None, "refusal": None}
+        for block in self.blocks:
+            if block.kind == "call":
+                message.setdefault("tool_calls", []).append(self._call(block, block.text))
+            elif block.pieces:
+                message[_FIELDS[block.kind]] = (message.get(_FIELDS[block.kind]) or "") + block.text
+            if block.seal:
+                message.setdefault("reasoning_details", []).append(_detail(block))
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self.ending}
+        return self._envelope("chat.completion", choices=[choice], usage=as_openai_usage(usage))
+
+    def write_start(self) -> None:
+        self._chunk({"role": "assistant", "content": ""})
+
+    def write_opening(self, block: Block) -> None:
+        if block.kind == "call" and self.tool_of(block).kind != "custom":
+            self._call_chunk(self._call(block, ""))
+
+    def write_piece(self, block: Block, piece: str) -> None:
+        if block.kind != "call":
+            self._chunk({_FIELDS[block.kind]: piece})
+        elif self.tool_of(block).kind != "custom":
+            self._call_chunk({"function": {"arguments": piece}})
+
+    def write_closing(self, block: Block) -> None:
+        if block.seal:
+            self._chunk({"reasoning_details": [{"index": self._seals_written, **_detail(block)}]})
+            self._seals_written += 1
+        elif block.kind == "call":
+            if self.tool_of(block).kind == "custom":
+                self._call_chunk(self._call(block, ""))
+            self._calls_written += 1
+
+    def write_end(self, usage: Usage) -> None:
+        self._chunk({}, self.ending)
+        options = self.body.get("stream_options")
+        if isinstance(options, dict) and options.get("include_usage"):
+            self.emit(self._envelope("chat.completion.chunk", choices=[], usage=as_openai_usage(usage)))
+        self.emit(b"[DONE]")
+
+    def _call(self, block: Block, arguments: str) -> Json:
+        tool = self.tool_of(block)
+        given = {"input": block.custom_input()} if tool.kind == "custom" else {"arguments": arguments}
+        return {"id": block.call_id, "type": tool.kind, tool.kind: {"name": tool.name, **given}}
+
+    def _call_chunk(self, call: Json) -> None:
+        self._chunk({"tool_calls": [{"index": self._calls_written, **call}]})
+
+    def _chunk(self, delta: Json, ending: str | None = None) -> None:
+        choice = {"index": 0, "delta": delta, "finish_reason": ending}
+        self.emit(self._envelope("chat.completion.chunk", choices=[choice]))
+
+    def _envelope(self, kind: str, **fields: object) -> Json:
+        return {"id": self.id, "object": kind, "created": self.created, "model": self.model, **fields}
+
+
+def _detail(block: Block) -> Json:
+    """OpenRouter's field for it, which many clients know to send back."""
+    return present(type="reasoning.encrypted", data=block.seal, text=block.text or None)

@@ -1,9 +1,9 @@
-"""Messages requests, into and out of the neutral form."""
+"""Messages: requests and replies, into and out of the neutral forms."""
 
 import json
-from typing import Any
 
 from proberoute.backends.apis.api import Json
+from proberoute.backends.translate.reply import Block, Ending, Kind, ReplyWriter
 from proberoute.backends.translate.request import (
     Media,
     NeutralRequest,
@@ -20,39 +20,38 @@ from proberoute.backends.translate.request import (
     json_text,
     portable,
     present,
-    sampling_of,
     unknown,
 )
-from proberoute.backends.translate.seals import opened
+from proberoute.backends.translate.seals import opened, sealed
+from proberoute.backends.usage import Usage
 
 DEFAULT_MAX_TOKENS = 32_000  # the API needs a limit, and every current Claude model takes this one
-_READ = {
-    "model",
-    "messages",
-    "system",
-    "stream",
-    "tools",
-    "tool_choice",
-    "max_tokens",
-    "temperature",
-    "top_p",
+_READ = {"model", "messages", "system", "stream", "tools", "tool_choice", "max_tokens", "temperature"}
+_READ |= {"top_p", "stop_sequences", "thinking", "output_config", "output_format"}
+_HARMLESS = {"metadata", "cache_control", "context_management", "service_tier", "speed", "top_k"}
+_HARMLESS |= {"diagnostics"}
+# Claude Code's first system block, which is for Anthropic alone.
+_BILLING_LINE = "x-anthropic-billing-header:"
+_ENDINGS: dict[str, Ending] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
 }
-_READ |= {"stop_sequences", "thinking", "output_config", "output_format"}
-_HARMLESS = {
-    "metadata",
-    "cache_control",
-    "context_management",
-    "service_tier",
-    "speed",
-    "top_k",
-    "diagnostics",
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "content_filter": "refusal",
 }
-_BILLING_LINE = (
-    "x-anthropic-billing-header:"  # Claude Code's first system block, which is for Anthropic alone
-)
+_DELTAS = {
+    "text": ("text_delta", "text"),
+    "refusal": ("text_delta", "text"),
+    "thought": ("thinking_delta", "thinking"),
+    "call": ("input_json_delta", "partial_json"),
+}
 
 
-def read(body: Json) -> NeutralRequest:
+def read_request(body: Json) -> NeutralRequest:
     output, choice = body.get("output_config") or {}, body.get("tool_choice") or {"type": "auto"}
     request = NeutralRequest(
         tool_choice="required" if choice["type"] in ("any", "tool") else choice["type"],
@@ -60,7 +59,6 @@ def read(body: Json) -> NeutralRequest:
         one_call_at_most=bool(choice.get("disable_parallel_tool_use")),
         effort=output.get("effort"),
         max_output_tokens=body.get("max_tokens"),
-        sampling=sampling_of(body),
         stop=body.get("stop_sequences") or [],
     )
     request.check_fields(body, _READ, _HARMLESS)
@@ -68,19 +66,17 @@ def read(body: Json) -> NeutralRequest:
     if thinking := body.get("thinking"):
         _read_thinking(request, thinking)
     if shape := output.get("format") or body.get("output_format"):
-        request.answer_format = {
-            "type": shape["type"],
-            "name": "answer",
-            "schema": shape["schema"],
-            "strict": True,
-        }
+        request.answer_format = present(
+            type=shape["type"], name="answer", schema=shape["schema"], strict=True
+        )
     for tool in body.get("tools") or ():
         _read_tool(request, tool)
     messages = [{"role": "system", "content": body.get("system")}, *body["messages"]]
     last_user = max(at for at, message in enumerate(messages) if message["role"] == "user")
     for at, message in enumerate(messages):
         _read_message(request, message, message.get("clear_at") == "next_user_message" and at < last_user)
-    _refuse_a_begun_answer(request)
+    if request.turns and request.turns[-1].role == "assistant":
+        raise UntranslatableError("a last turn by the assistant, which only Messages goes on writing")
     return request
 
 
@@ -113,9 +109,8 @@ def _read_message(request: NeutralRequest, message: Json, is_cleared: bool) -> N
         request.note_hints(block)
         kind = block["type"]
         if kind in ("thinking", "redacted_thinking"):
-            request.add(
-                role, Thought(block.get("thinking") or "", block.get("signature") or block.get("data"))
-            )
+            seal = block.get("signature") or block.get("data")
+            request.add(role, Thought(block.get("thinking") or "", seal))
         elif kind == "tool_use":
             request.add(role, ToolCall(block["id"], flat_name(block["name"]), json_text(block["input"])))
         elif kind == "tool_result":
@@ -155,12 +150,7 @@ def _read_content(request: NeutralRequest, block: Json) -> Text | Media:
     return Media("image" if kind == "image" else "file", url, block.get("title"))
 
 
-def _refuse_a_begun_answer(request: NeutralRequest) -> None:
-    if request.turns and request.turns[-1].role == "assistant":
-        raise UntranslatableError("a last turn by the assistant, which only Messages goes on writing")
-
-
-def write(request: NeutralRequest) -> Json:
+def write_request(request: NeutralRequest) -> Json:
     system, messages = list[Part](request.system), list[Json]()
     for turn in request.turns:
         if turn.role == "system":  # most models take it nowhere else
@@ -185,15 +175,14 @@ def write(request: NeutralRequest) -> Json:
 
 
 def _tool_choice(request: NeutralRequest) -> Json:
-    mode = (
-        "tool" if request.forced_tool else {"required": "any"}.get(request.tool_choice, request.tool_choice)
-    )
+    mode = {"required": "any"}.get(request.tool_choice, request.tool_choice)
+    mode = "tool" if request.forced_tool else mode
     one_call = request.one_call_at_most and mode != "none"
     return present(type=mode, name=request.forced_tool, disable_parallel_tool_use=one_call or None)
 
 
 def _settings(request: NeutralRequest) -> Json:
-    settings, output = dict(request.sampling), dict[str, Any]()
+    settings, output = dict(request.sampling), Json()
     if shape := request.answer_format:
         if shape["type"] != "json_schema":
             raise UntranslatableError("a JSON answer with no schema")
@@ -202,9 +191,8 @@ def _settings(request: NeutralRequest) -> Json:
         output["effort"] = "low" if request.effort == "minimal" else request.effort
         if not request.forced_tool and request.tool_choice != "required":  # refused together with thinking
             request.dropped.update(settings)  # and so are these
-            settings = {
-                "thinking": present(type="adaptive", display="summarized" if request.wants_thoughts else None)
-            }
+            display = "summarized" if request.wants_thoughts else None
+            settings = {"thinking": present(type="adaptive", display=display)}
     if settings.get("temperature", 0) > 1:
         raise UntranslatableError("a temperature above 1")
     return settings | present(output_config=output or None)
@@ -237,3 +225,118 @@ def _source(media: Media) -> Json:
     if not is_base64 or (media.kind == "file" and media_type != "application/pdf"):
         raise UntranslatableError("a file that is not a PDF in base64")
     return {"type": "base64", "media_type": media_type, "data": data}
+
+
+class MessagesReader:
+    def __init__(self, reply: ReplyWriter) -> None:
+        self._reply = reply
+        self._signature = ""
+
+    def read(self, event: Json) -> None:
+        """A whole reply, or one event."""
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            self._read_block(event["index"], event["delta"])
+        elif kind == "content_block_start":
+            self._read_block(event["index"], event["content_block"])
+        elif kind == "content_block_stop":
+            self._end_block()
+        elif kind == "message_delta":
+            self._reply.ending = _ENDINGS.get(event["delta"].get("stop_reason"), "stop")
+        elif message := event if "content" in event else event.get("message"):
+            self._reply.begin(message.get("id"), message.get("model"))
+            for index, block in enumerate(message.get("content") or ()):
+                self._read_block(index, block)
+                self._end_block()
+            self._reply.ending = _ENDINGS.get(message.get("stop_reason") or "", "stop")
+
+    def _read_block(self, index: int, block: Json) -> None:
+        """A whole block, or a piece of one: they name their fields alike."""
+        reply = self._reply
+        reply.add_text("text", block.get("text"))
+        reply.add_text("thought", block.get("thinking"))
+        self._signature += block.get("signature") or ""
+        if block.get("type") == "redacted_thinking":
+            reply.add_seal(sealed("messages", {"data": block["data"]}))
+        elif block.get("type") == "tool_use" or "partial_json" in block:
+            arguments = json_text(block["input"]) if block.get("input") else block.get("partial_json")
+            reply.add_call(index, block.get("id"), block.get("name"), arguments)
+
+    def _end_block(self) -> None:
+        if self._signature:
+            self._reply.add_seal(sealed("messages", {"signature": self._signature}))
+            self._signature = ""
+
+
+class MessagesWriter(ReplyWriter):
+    # A client that asked for no thinking may take the first block for the text. But a loop of tool calls must
+    # give the backend its reasoning back.
+    @property
+    def _shows_thoughts(self) -> bool:
+        thinking = self.body.get("thinking") or {"type": "disabled"}
+        return thinking["type"] != "disabled" or bool(self.request.tools)
+
+    def add_text(self, kind: Kind, text: str | None) -> None:
+        if kind != "thought" or self._shows_thoughts:
+            super().add_text(kind, text)
+
+    def add_seal(self, seal: str) -> None:
+        if self._shows_thoughts:
+            super().add_seal(seal)
+
+    def whole(self, usage: Usage) -> Json:
+        return self._message([self._block(block) for block in self.blocks], usage) | self._stop()
+
+    def write_start(self) -> None:
+        self._event("message_start", message=self._message([], Usage()))  # the counts come at the end
+
+    def write_opening(self, block: Block) -> None:
+        self._event("content_block_start", index=self.written, content_block=self._block(block.emptied()))
+
+    def write_piece(self, block: Block, piece: str) -> None:
+        kind, name = _DELTAS[block.kind]
+        self._event("content_block_delta", index=self.written, delta={"type": kind, name: piece})
+
+    def write_closing(self, block: Block) -> None:
+        if block.seal:
+            delta = {"type": "signature_delta", "signature": block.seal}
+            self._event("content_block_delta", index=self.written, delta=delta)
+        self._event("content_block_stop", index=self.written)
+
+    def write_end(self, usage: Usage) -> None:
+        self._event("message_delta", delta=self._stop(), usage=_usage(usage))
+        self._event("message_stop")
+
+    def _block(self, block: Block) -> Json:
+        if block.kind == "call":
+            name = self.tool_of(block).name
+            return {"type": "tool_use", "id": block.call_id, "name": name, "input": block.arguments() or {}}
+        if block.kind == "thought":
+            return {"type": "thinking", "thinking": block.text, "signature": block.seal or ""}
+        return {"type": "text", "text": block.text}
+
+    def _message(self, content: list[Json], usage: Usage) -> Json:
+        message = {"id": self.id, "type": "message", "role": "assistant", "model": self.model}
+        unknown_yet = {"stop_reason": None, "stop_sequence": None}
+        return {**message, "content": content, **unknown_yet, "usage": _usage(usage)}
+
+    def _stop(self) -> Json:
+        reason = _STOP_REASONS[self.ending]
+        if reason == "end_turn" and any(block.kind == "refusal" for block in self.blocks):
+            reason = "refusal"
+        elif reason == "end_turn" and self.stop_sequence:
+            reason = "stop_sequence"
+        return {"stop_reason": reason, "stop_sequence": self.stop_sequence}
+
+    def _event(self, kind: str, **fields: object) -> None:
+        self.emit({"type": kind, **fields}, kind)
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.fresh_tokens,  # here the cached tokens are counted apart
+        "cache_read_input_tokens": usage.cached_tokens,
+        "cache_creation_input_tokens": usage.cache_write_tokens,
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
+    }
