@@ -1,7 +1,10 @@
 """A chat model that advances many answers in one forward pass. One can join or leave at any step."""
 
+import asyncio
+from collections.abc import AsyncGenerator
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import accumulate, islice, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,8 @@ from proberoute.probes.errors import ProberouteError
 from proberoute.probes.prediction import Floats
 
 PROMPT_TOKENS_A_STEP = 256  # a long prompt is read in pieces, so that other answers keep flowing
+MAX_BATCH_ROWS = 64
+MAX_BATCH_TOKENS = 16_384  # bounds the memory for keys and values: 1.3 GB for the larger model
 
 
 @dataclass(eq=False)
@@ -72,12 +77,57 @@ class ChatModel:
         for generation, logits in zip(batch, self._decoder.read(list(batch.values())), strict=True):
             if generation.cache.tokens == len(generation.tokens):
                 generation.tokens.append(_pick_token(logits, generation))
-                if generation.top_logprobs is not None:
-                    generation.logprobs.append(
-                        _logprobs(logits, generation.tokens[-1], generation.top_logprobs)
-                    )
+                if (likeliest := generation.top_logprobs) is not None:
+                    generation.logprobs.append(_logprobs(logits, generation.tokens[-1], likeliest))
                 advanced.append(generation)
         return advanced
+
+
+class Batcher:
+    """Generates the answers that are wanted at the same time as one batch."""
+
+    def __init__(self, model: ChatModel, thread: Executor) -> None:
+        self.model, self._thread = model, thread
+        # In order of arrival: the most tokens that each may reach, and where they go. None follows the last.
+        self.unfinished: dict[Generation, tuple[int, asyncio.Queue[int | Exception | None]]] = {}
+        self._worker: asyncio.Task[None] | None = None
+
+    async def tokens(self, generation: Generation, max_tokens: int) -> AsyncGenerator[int]:
+        """The answer, up to and with its end token. Closing the iterator takes it out of the batch."""
+        queue = asyncio.Queue[int | Exception | None]()
+        self.unfinished[generation] = len(generation.tokens) + max_tokens, queue
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        try:
+            while (token := await queue.get()) is not None:
+                if isinstance(token, Exception):
+                    raise token
+                yield token
+        finally:
+            self.unfinished.pop(generation, None)
+
+    async def _work(self) -> None:
+        while self.unfinished:
+            totals = accumulate(length for length, _ in islice(self.unfinished.values(), MAX_BATCH_ROWS))
+            batch = list(islice(self.unfinished, sum(total <= MAX_BATCH_TOKENS for total in totals)))
+            try:
+                for generation in await asyncio.wrap_future(self._thread.submit(self.model.step, batch)):
+                    self._deliver(generation, generation.tokens[-1])
+            except Exception as error:  # out of memory, say: these answers fail, and later ones go on
+                for generation in batch:
+                    self._deliver(generation, error)
+
+    def _deliver(self, generation: Generation, token: int | Exception) -> None:
+        if generation in self.unfinished:  # its client may have left during the step
+            length, queue = self.unfinished[generation]
+            queue.put_nowait(token)
+            if (
+                isinstance(token, Exception)
+                or token == self.model.end_token
+                or len(generation.tokens) == length
+            ):
+                queue.put_nowait(None)
+                del self.unfinished[generation]
 
 
 def _first_with_same_prompt(generation: Generation, generations: list[Generation]) -> Generation | None:

@@ -14,7 +14,7 @@ import openai
 import psutil
 import pytest
 
-from proberoute.backends.embedded import CHEAP_MODEL, REVISIONS, batcher, launch, model
+from proberoute.backends.embedded import CHEAP_MODEL, REVISIONS, launch, model
 from proberoute.probes.checkpoint import download
 from proberoute.probes.engines import int8_decoder
 from proberoute.probes.errors import ProberouteError
@@ -84,10 +84,10 @@ def test_sampling_varies_with_the_seed_alone(client):
     ("change", "status", "code"),
     [
         ({"model": "gpt-5"}, 404, "model_not_found"),
-        ({"messages": []}, 400, None),
-        ({"temperature": -1}, 400, None),
-        ({"tools": [{"type": "function"}]}, 400, None),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, None),
+        ({"messages": []}, 400, "invalid_request"),
+        ({"temperature": -1}, 400, "invalid_request"),
+        ({"tools": [{"type": "function"}]}, 400, "invalid_request"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "invalid_request"),
         ({"messages": [{"role": "user", "content": "word " * 9000}]}, 400, "context_length_exceeded"),
         ({"messages": [{"role": "user", "content": "word " * 300_000}]}, 400, "context_length_exceeded"),
     ],
@@ -96,7 +96,7 @@ def test_a_bad_request_gets_an_error_in_openais_shape(client, change, status, co
     with pytest.raises(openai.APIStatusError) as raised:
         client.chat.completions.create(**{"model": CHEAP_MODEL, "messages": FRANCE} | change)
     assert (raised.value.status_code, raised.value.code) == (status, code)
-    assert raised.value.type == "invalid_request_error"
+    assert raised.value.type == ("not_found_error" if status == 404 else "invalid_request_error")
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -127,7 +127,7 @@ def test_packed_generation_matches_transformers_whatever_shares_the_batch(chat_m
 
     async def generate_together():
         with ThreadPoolExecutor(1) as thread:
-            shared = batcher.Batcher(chat_model, thread)
+            shared = model.Batcher(chat_model, thread)
 
             async def answer(generation, expected):
                 return [token async for token in shared.tokens(generation, len(expected["answer"]))]
@@ -153,7 +153,9 @@ def test_the_models_are_started_again_at_the_same_address_when_their_process_die
 
 
 def test_the_models_do_not_outlive_a_killed_parent():
-    script = "from proberoute.backends.embedded.launch import *\nwith embedded_models(): input()"
+    script = (
+        f"from proberoute.backends.embedded.launch import *\nwith embedded_models([{CHEAP_MODEL!r}]): input()"
+    )
     with psutil.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as parent:
         while not parent.children() and parent.poll() is None:
             time.sleep(0.05)
