@@ -47,6 +47,8 @@ def outgoing(
             body, headers = translation.body, {k: v for k, v in headers.items() if k not in _API_HEADERS}
         if sample is not None:
             body = sample_body(backend.config, body, sample)
+        if cap and not request.surely_fits(backend.window - cap):
+            cap = None  # hosts refuse a limit past the context window, which ends the answer sooner anyway
         # Before, so that the limit gets this backend's name for it, and after, in case its config sets one.
         body, dropped = adapt_body(deployment.config, (cap and api.with_limit(body, cap)) or body, api.name)
         body = (cap and api.with_limit(body, cap)) or body

@@ -19,8 +19,8 @@ from proberoute.learn.monitor import pace
 from proberoute.learn.monitor.grading import REPEAT_CHANCE
 from proberoute.probes.heads import sigmoid
 from proberoute.probes.probe import Proof
-from proberoute.router.course import FITS, Course, Prospects, z_for
-from proberoute.router.policies import Forecast
+from proberoute.router.course import FITS, Course, z_for
+from proberoute.router.policies import Forecast, decide
 from proberoute.router.promise import Evidence, keep_quality
 from proberoute.router.watching import Check, Findings, Grades
 
@@ -86,8 +86,8 @@ def lifetime(
         score = np.column_stack([1 - gap[:end] / reliability, np.ones(end)])
         evidence = Evidence(forecast := _forecast(ease[:end], error, rng), score, forecast.cost_usd)
         promise = keep_quality(evidence, LIMIT, np.inf, proof)
-        if course.add_fit(end, Prospects.of(promise), 0):
-            goes_cheap = promise.policy.choose(_forecast(ease[labels:], error, rng)) == 0
+        if course.add_fit(end, promise, 0):
+            goes_cheap = decide(promise.policy, _forecast(ease[labels:], error, rng)) == 0
             has_broken |= bool((goes_cheap * true_loss[labels:]).mean() > LIMIT)
             saving = 0.9 * goes_cheap.mean()
     return has_broken, saving

@@ -10,13 +10,12 @@ import numpy as np
 
 from benchmarks.public_sets import print_row, share
 from proberoute.probes.heads import logit, sigmoid
-from proberoute.router.plans import Plans
+from proberoute.router.plans.planner import Plans
+from proberoute.router.plans.policy import CheckedDrafts
+from proberoute.router.plans.replay import PlanEvidence, replay
+from proberoute.router.plans.search import MenuSearch
 from proberoute.router.policies import Forecast, PolicyConfig
 from proberoute.router.promise import Evidence
-from proberoute.router.recipe import Verdicts
-from proberoute.router.recorded import Recorded
-from proberoute.router.replay import Script, replay
-from proberoute.router.shortlist import Shortlist
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ WORLDS = {
 }
 
 
-def draw(world: World, prompts: int, random: np.random.Generator) -> tuple[Recorded, Recorded]:
+def draw(world: World, prompts: int, random: np.random.Generator) -> tuple[PlanEvidence, PlanEvidence]:
     """What was recorded, and the same with as little noise in its scores as can be. The reference is last."""
     shape, count = (prompts, world.drafters + 1), world.drafters
     seen, unseen = random.normal(0, 1, (2, prompts, 1))
@@ -64,8 +63,8 @@ def draw(world: World, prompts: int, random: np.random.Generator) -> tuple[Recor
     forecast = Forecast(
         p_success, expected, expected * rates, np.ones(shape, bool), np.ones(prompts, bool), count
     )
-    verdicts = {
-        one: Verdicts(
+    drafts = {
+        one: CheckedDrafts(
             p_right[:, one],
             tokens[:, one],
             {other: 1.0 * (claims[:, [one]] == claims[:, [other]]) for other in range(count)},
@@ -76,7 +75,7 @@ def draw(world: World, prompts: int, random: np.random.Generator) -> tuple[Recor
     is_hidden = ~is_drafter | (not world.check and not world.agreement)
     scores = right.astype(float), np.where(is_hidden, chances, right)
     recorded, truth = (
-        Recorded(Evidence(forecast, each, tokens * rates), each, tokens, rates, verdicts) for each in scores
+        PlanEvidence(Evidence(forecast, each, tokens * rates), each, tokens, rates, drafts) for each in scores
     )
     return recorded, truth
 
@@ -84,16 +83,14 @@ def draw(world: World, prompts: int, random: np.random.Generator) -> tuple[Recor
 def simulate(world: World, prompts: int, runs: int, max_loss: float = 0.01) -> tuple[np.ndarray, np.ndarray]:
     """Each run's true loss and saving."""
     truth, found = draw(world, 25_000, np.random.default_rng(0))[1], np.zeros((2, runs))
-    drafters = tuple(range(world.drafters))
-    shortlist = Shortlist(drafters, drafters, bool(world.runaways), np.arange(prompts))
+    names = [str(backend) for backend in range(world.drafters + 1)]
     for run in range(runs):
         recorded = draw(world, prompts, np.random.default_rng([prompts, run]))[0]
-        plans = Plans.settle(
-            recorded, shortlist, PolicyConfig(max_quality_loss=max_loss), 30, is_required=True
-        )
+        search = MenuSearch(recorded, list(range(world.drafters)), bool(world.runaways), max_wait_s=30)
+        plans = Plans.settle(search, names, PolicyConfig(max_quality_loss=max_loss), is_required=True)
         assert plans
-        whole = replay(replace(plans.policy, share=1), script := Script(plans.recipe, truth))
-        loss = np.mean(script.reference_score - whole.score)
+        whole = replay(replace(plans.policy, share=1), truth)
+        loss = whole.loss.mean()
         saving = 1 - whole.cost_usd.mean() / truth.evidence.cost_usd[:, -1].mean()
         found[:, run] = plans.policy.share * loss, plans.policy.share * saving
     return found[0], found[1]

@@ -28,12 +28,10 @@ from proberoute.probes.folder import load_probe, save_probe
 from proberoute.probes.instructions import jobs_of, whole_texts
 from proberoute.probes.prediction import Floats
 from proberoute.probes.shipped import STARTER_PROBE
+from proberoute.router.plans.replay import PlanEvidence, replay
 from proberoute.router.promise import Evidence
-from proberoute.router.recorded import Recorded
-from proberoute.router.replay import Script, replay
 from proberoute.router.router import Offer, Router
-from proberoute.router.summary import recipe_in_words
-from proberoute.router.tally import waits_s
+from proberoute.router.summary import menu_in_words
 
 BFCL_MODELS = ("gpt-4o-mini-2024-07-18-FC", "gemini-1.5-flash-preview-0514", "gpt-4o-2024-08-06-FC")
 FEW_LABELS, FEW = 1000, "mmlu-pro, 1,000 labels"
@@ -96,10 +94,10 @@ def measure(training: Results, test: Results, offers: list[Offer], folder: Path)
 
     about_plans = ()
     if plans := router.plans:
-        drafters = plans.recipe.drafters
+        drafters = plans.menu.drafters
         checks = check_unseen(router, test, ours.forecast.p_success, drafters)
-        script = Script(plans.recipe, Recorded.of(ours, checks, router.heads, router.prices, drafters))
-        added, streamed = (float(each.mean()) for each in waits_s(script, replay(plans.policy, script)))
+        offline = replay(plans.policy, PlanEvidence.of(ours, checks, router.heads, router.prices, drafters))
+        added, streamed = (float(each.mean()) for each in offline.waits_s)
         skills = tuple(
             (
                 router.names[at],
@@ -109,14 +107,13 @@ def measure(training: Results, test: Results, offers: list[Offer], folder: Path)
                     for chances in (ours.forecast.p_success[:, at], verdicts.p_right)
                 ),
             )
-            for at, verdicts in zip(drafters, script.drafts, strict=True)
+            for at, verdicts in zip(drafters, offline.results.stages[-1].drafts, strict=True)
         )
-        about_plans = (added, streamed), recipe_in_words(plans, router.names), skills
+        about_plans = (added, streamed), menu_in_words(plans), skills
     served = [
         asyncio.run(serve_table(folder, test, offers, prediction, streams)) for streams in (False, True)
     ]
     if plans:
-        offline = replay(plans.policy, script)
         differs = ~np.isclose(offline.cost_usd, served[0][1]) | (offline.score != served[0][0])
         print(
             f"{folder.name}: `replay` and the gateway differ on {differs.sum()} of {len(test)}",

@@ -16,7 +16,6 @@ from proberoute.engine.logs import unexpected
 from proberoute.engine.route import Route
 from proberoute.engine.trace import CLIENT_LEFT, DraftCheck, PlainReply, Trace
 from proberoute.probes.queue import NoPredictionError
-from proberoute.router.moves import next_move
 from proberoute.router.plan import Draft, Move, Plan, Step
 
 
@@ -168,8 +167,7 @@ class Execution:
     async def _judge(self, drafts: list[Draft]) -> Move:
         started = time.monotonic()
         async with asyncio.timeout(self._wait_left_s if not drafts[-1].hit_cap else None):
-            seen = await self._route.read(self._plan, drafts)
-        move = next_move(self._plan, seen)
+            move = await self._route.next_move(self._plan, drafts)
         if any(not draft.hit_cap for draft in drafts):
             seconds = time.monotonic() - started + ((self._check and self._check.seconds) or 0)
             self._check = DraftCheck("accepted" if move.delivers else "rejected", move.p_right, seconds)
@@ -213,7 +211,6 @@ def _draft_of(attempt: Attempt, step: int) -> Draft:
         request.body,
         text,
         usage.output_tokens,
-        usage.reasoning_tokens,
         mean_logprob=sum(reading.logprobs) / len(reading.logprobs) if reading.logprobs else None,
         cut_off=reading.cut_off and not attempt.hit_cap,
         hit_cap=attempt.hit_cap,

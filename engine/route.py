@@ -15,8 +15,7 @@ from proberoute.backends.samples.picking import Picker
 from proberoute.engine.conversations import Conversations, Origin, Ties, backend_gone
 from proberoute.probes.queue import EncoderQueue, NoPredictionError, Predict
 from proberoute.router.config import AUTO, RouterConfig
-from proberoute.router.moves import Seen
-from proberoute.router.plan import Draft, Plan, direct
+from proberoute.router.plan import Draft, Move, Plan, direct
 from proberoute.router.router import Router
 from proberoute.router.routes import line_that_routes, matches
 
@@ -115,8 +114,8 @@ class Route:
         maker = next((each for each in eligible if request.home in each.deployments), None)
         return maker or self.safest(request, eligible), "backend_state"
 
-    async def read(self, plan: Plan, drafts: Sequence[Draft]) -> Seen:
-        return await self._encoder.run(partial(self.router.read, plan, drafts))
+    async def next_move(self, plan: Plan, drafts: Sequence[Draft]) -> Move:
+        return await self._encoder.run(partial(self.router.next_move, plan, drafts))
 
     def is_routed(self, model: str) -> bool:
         return model not in self.backends and (

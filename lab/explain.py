@@ -8,8 +8,8 @@ from rich.table import Column, Table
 
 from proberoute.probes.conversation import Messages, instructions_of, scoring_text
 from proberoute.router.plan import Plan
+from proberoute.router.plans.replay import StepUse
 from proberoute.router.router import Router
-from proberoute.router.tally import Tally
 
 _SHOWN_CHARS = 600
 _REASONS = {
@@ -52,13 +52,13 @@ def _shortened(text: str) -> str:
     return f"{text[:half]} … {text[-half:]}" if len(text) > _SHOWN_CHARS else text
 
 
-def steps_table(names: Sequence[str], tally: Tally) -> Table:
+def steps_table(steps: Sequence[StepUse]) -> Table:
     figures = (Column(name, justify="right") for name in ("token cap", "asked", "delivered", "USD in 1,000"))
     table = Table(Column("step", overflow="fold"), "role", *figures, box=box.SIMPLE)
-    for step in tally.steps:
+    for step in steps:
         cap = f"{step.max_output_tokens:,}" if step.max_output_tokens else ""
-        shares = f"{step.asked:.0%}", f"{step.delivered:.0%}"
-        table.add_row(names[step.backend], step.role, cap, *shares, f"{1000 * step.cost_usd:.3g}")
+        shares = f"{step.asked_share:.0%}", f"{step.delivered_share:.0%}"
+        table.add_row(step.backend, step.role, cap, *shares, f"{1000 * step.cost_usd:.3g}")
     return table
 
 

@@ -100,6 +100,6 @@ def _notes(probe: Probe, prices: Mapping[str, Price | None]) -> Iterator[str | T
         router = Router(probe, [Offer(name, price) for name, price in prices.items() if price])
         yield router.summary
         if router.plans:
-            yield steps_table(router.names, router.plans.tally)
+            yield steps_table(router.plans.steps)
     except ConfigError as error:
         yield f"Note: {error}."

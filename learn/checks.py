@@ -21,9 +21,9 @@ from proberoute.probes.heads import sigmoid
 from proberoute.probes.ngrams import BUCKETS
 from proberoute.probes.prediction import Bools, Floats, Ints
 from proberoute.probes.probe import Probe
+from proberoute.router.plans.search import best_buys
 from proberoute.router.prices import Price
 from proberoute.router.router import Offer, Router
-from proberoute.router.shortlist import best_buys
 
 _MOST_DRAFTERS = 12  # agreement is kept for every pair
 _MOST_ENCODED = 2000  # answers, unless all are asked for: about two minutes on two cores
@@ -149,7 +149,7 @@ def _likely_drafters(probe: Probe, prices: Mapping[str, Price | None]) -> list[i
         plans = Router(probe, offers, verify=True).plans
     except ConfigError:  # no model can draft for the best one
         return []
-    return list(plans.recipe.drafters) if plans else []
+    return list(plans.menu.drafters) if plans else []
 
 
 def _best_check(

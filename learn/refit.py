@@ -11,7 +11,6 @@ import numpy as np
 from proberoute.learn.examples import MIN_PROMPTS, Examples, Responses
 from proberoute.learn.fit import fit_probe
 from proberoute.learn.labels import Label
-from proberoute.learn.standing import outlook_of
 from proberoute.learn.versions import FitJob, router_of, save_version
 from proberoute.probes.errors import ConfigError, TableError
 from proberoute.probes.folder import load_probe
@@ -19,7 +18,8 @@ from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import Probe, Proof
 from proberoute.probes.shipped import STARTER_PROBE
 from proberoute.router.config import RouterConfig
-from proberoute.router.course import FITS, Prospects, z_for
+from proberoute.router.course import FITS, z_for
+from proberoute.router.promise import Outlook
 from proberoute.store.database import Database
 from proberoute.store.learning import newest_labels
 from proberoute.store.spot_checks import changing, read_watch
@@ -39,14 +39,15 @@ def refit(job: FitJob) -> str:
             for when, stored in newest_labels(connection, job.evidence, time.time(), FITS[-1]):
                 if when >= course.started or len(stale) < _MOST_STALE:
                     (fresh if when >= course.started else stale).append(Label.from_json(stored))
+        outlook, problem = Outlook(prompts=len(fresh)), None
         try:
             models = _models(job, fresh, course.dropped)
             probe = learn_probe(
                 job.config, models, fresh, stale, before.findings.reliability, z_for(course.labels)
             )
-            outlook = outlook_of(router_of(job.config, job.reference, probe))
+            outlook = router_of(job.config, job.reference, probe).served_promise or outlook
         except (TableError, ConfigError) as error:
-            outlook = Prospects(labels=len(fresh), problem=str(error))
+            problem = str(error)
 
         with (
             database.transaction() as connection,
@@ -55,10 +56,11 @@ def refit(job: FitJob) -> str:
             assert now.course
             if (now.course.started, now.course.fitted_at) != (course.started, course.fitted_at):
                 return "overtaken by a retreat, or by another fit"
+            now.course.fit_problem = problem
             if is_promoted := now.course.add_fit(course.labels, outlook, time.time()):
                 save_version(connection, job.evidence, now.course.version, probe)
             now.course.review(now.findings, time.time())
-    found = outlook.problem or f"{outlook.labels:,} labels prove a saving of {outlook.saving:.0%}"
+    found = problem or f"{outlook.prompts:,} labels prove a saving of {outlook.saving:.0%}"
     return found + f", as version {now.course.version}" * is_promoted
 
 

@@ -1,7 +1,7 @@
 """Where a route's learning stands, in figures and in words, for the page, `report` and `versions`."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
@@ -9,12 +9,11 @@ from proberoute.router.course import (
     HORIZON_DAYS,
     Course,
     Event,
-    Prospects,
     is_too_thin,
     requests_a_day,
 )
-from proberoute.router.router import Router
-from proberoute.router.summary import in_points, prospects
+from proberoute.router.promise import Outlook
+from proberoute.router.summary import in_points, outlook_in_words
 from proberoute.router.watching import Findings, Status
 from proberoute.store.spot_checks import Watch, latest_watches, spend_by_day
 
@@ -42,7 +41,7 @@ class Standing:
     version: int = 0  # 0: the reference alone
     proven_saving: float = 0
     events: tuple[Event, ...] = ()  # oldest first; each has the proven saving from then on
-    outlook: Prospects | None = None  # the last fit's: what more labels, or another limit, would save
+    outlook: Outlook | None = None  # the last fit's: what more labels, or another limit, would save
 
 
 def standings(connection: Connection) -> dict[str, Standing]:
@@ -66,13 +65,6 @@ def standing_of(watch: Watch, spend: dict[str, float]) -> Standing:
     return Standing(
         status, findings.limit, spend, _of_course(course, findings), True, course.is_labelling, *learned
     )
-
-
-def outlook_of(router: Router) -> Prospects:
-    """What a router's evidence proves, and what it would with more labels or under another limit."""
-    promise = router.plans.promise if router.plans else router.promise
-    assert promise
-    return Prospects.of(promise)
 
 
 def _of_course(course: Course, findings: Findings) -> str:
@@ -99,9 +91,9 @@ def _of_course(course: Course, findings: Findings) -> str:
         doing = f"{course.labels:,} labels so far, and the next fit is at {course.next_fit:,}"
     else:
         doing = f"after {course.labels:,} labels, more would not repay their cost yet, so it only watches"
-    if outlook and outlook.problem:
-        return f"{state}; {doing}; the last fit failed: {outlook.problem}."
-    more = prospects(outlook.model_copy(update={"saving": course.saving}), limit) if outlook else ""
+    if outlook and course.fit_problem:
+        return f"{state}; {doing}; the last fit failed: {course.fit_problem}."
+    more = outlook_in_words(replace(outlook, saving=course.saving), limit) if outlook else ""
     return f"{state}; {doing}.{more}"
 
 

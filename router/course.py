@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from proberoute.router.promise import Promise
+from proberoute.router.promise import Outlook
 from proberoute.router.watching import Findings
 
 # The labels at which a probe is fitted. Each fit is one more look at the evidence, so they are few.
@@ -69,27 +69,6 @@ class Trial(NamedTuple):
         return -self.gap / self.asked - _POINTS_A_BILL * self.cost
 
 
-class Prospects(BaseModel):
-    """What a fit found. Savings are shares of the reference's bill."""
-
-    labels: int
-    saving: float = 0
-    more_labels: int = 0  # about so many more would allow...
-    saving_with_more: float = 0  # ...this saving
-    savings_by_limit: dict[float, float] = {}
-    problem: str | None = None  # why nothing could be fitted
-
-    @classmethod
-    def of(cls, promise: Promise[Any]) -> Self:
-        return cls(
-            labels=promise.prompts,
-            saving=promise.saving,
-            more_labels=promise.more_prompts,
-            saving_with_more=promise.saving_with_more,
-            savings_by_limit=promise.savings_by_limit,
-        )
-
-
 class Event(BaseModel):
     time: float
     kind: Literal["promoted", "retreat", "restored", "rolled_back"]
@@ -104,7 +83,8 @@ class Course(BaseModel):
     fitted_at: int = 0  # labels
     trials: dict[str, Trial] = {}
     dropped: list[str] = []  # backends that are no longer labelled
-    outlook: Prospects | None = None
+    outlook: Outlook | None = None
+    fit_problem: str | None = None  # why the last fit found nothing
     missed: int = 0  # labels in a row
     missed_because: str = ""
     is_labelling: bool = True
@@ -146,7 +126,7 @@ class Course(BaseModel):
         if self.labels >= _FIRST_CUT:
             self._drop_hopeless()
 
-    def add_fit(self, labels: int, outlook: Prospects, now: float) -> bool:
+    def add_fit(self, labels: int, outlook: Outlook, now: float) -> bool:
         """Returns whether its probe is to serve, as version `self.version`."""
         self.fitted_at, self.outlook = labels, outlook
         if self.is_held or outlook.saving < self.saving + _WORTH_SWITCHING:
@@ -181,7 +161,7 @@ class Course(BaseModel):
         else:
             # Against that fit's own saving, or one unlucky fit would end the learning.
             gain = max(self.outlook.saving_with_more - self.outlook.saving, _LEAST_GAIN)
-            cost = LABEL_COST * (self.outlook.more_labels or self.fitted_at)
+            cost = LABEL_COST * (self.outlook.more_prompts or self.fitted_at)
             expected = min(_HORIZON_TIMES * traffic.requests, HORIZON_DAYS * requests_a_day(traffic, now))
             self.is_labelling = gain * expected > cost * (
                 1 if self.is_labelling else 2

@@ -31,16 +31,14 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """The first step always runs. After a step that is held, `next_move` says what follows."""
+    """The first step always runs. After a step that is held, `Router.next_move` says what follows."""
 
     steps: tuple[Step, ...]
     reason: str  # one word from a bounded set, so that it can be a header and a metric's label
     fallbacks: tuple[str, ...] = ()  # asked in turn, with no cap and no check, once a step has failed
     candidates: tuple[Candidate, ...] = ()  # in the config's order; empty when the encoder did not run
-    accept_from: float | None = (
-        None  # the least chance of being right that keeps a first draft of the usual length
-    )
-    prompt_features: tuple[float, ...] = ()  # with the next, what `Router.read` needs of the request
+    accept_from: float | None = None  # the least chance of being right that keeps a usual first draft
+    prompt_features: tuple[float, ...] = ()  # with the next, what `Router.next_move` needs of the request
     loss_limit: float | None = None
     proposed: "Plan | None" = None  # routing's own plan, where this one took its place
 
@@ -58,7 +56,6 @@ class Draft:
     params: dict[str, Any]  # the request's body, for its tools and schema
     text: str  # without reasoning, and with a line of JSON for each tool call
     output_tokens: int  # as billed, reasoning included
-    reasoning_tokens: int = 0
     mean_logprob: float | None = None
     cut_off: bool = False  # by a limit of tokens that is not ours
     hit_cap: bool = False

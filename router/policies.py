@@ -1,20 +1,19 @@
-"""The rules that pick a backend from a forecast. Each is pure and vectorised."""
+"""The rules that pick one backend from a forecast. Each is pure and vectorised."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from proberoute.probes.prediction import Bools, Floats, Ints
+from proberoute.router.section import Section
 
 DEFAULT_QUALITY_LOSS = 0.01
 
 
-class PolicyConfig(BaseModel):
+class PolicyConfig(Section):
     """The `policy` section of router.yaml."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     max_quality_loss: float | None = Field(default=None, ge=0, le=1)
     max_mean_cost_usd: float | None = Field(default=None, ge=0)
@@ -26,6 +25,10 @@ class PolicyConfig(BaseModel):
         if len(given := self.model_dump(exclude_none=True)) > 1:
             raise ValueError(f"give only one of {' and '.join(given)}")
         return self
+
+    @property
+    def has_loss_limit(self) -> bool:
+        return (self.max_mean_cost_usd, self.cost_weight, self.threshold) == (None, None, None)
 
     @property
     def loss_limit(self) -> float:
@@ -44,13 +47,13 @@ class Forecast:
     reference: int
 
     def take(self, rows: Bools | Ints) -> "Forecast":
-        p_success, output_tokens, cost_usd = (
-            self.p_success[rows],
-            self.output_tokens[rows],
-            self.cost_usd[rows],
-        )
-        return Forecast(
-            p_success, output_tokens, cost_usd, self.eligible[rows], self.familiar[rows], self.reference
+        p_success, tokens, cost_usd = self.p_success[rows], self.output_tokens[rows], self.cost_usd[rows]
+        return Forecast(p_success, tokens, cost_usd, self.eligible[rows], self.familiar[rows], self.reference)
+
+    def safest(self) -> Ints:
+        """When in doubt, pay: the reference or, if it cannot serve the request, the likeliest to succeed."""
+        return np.where(
+            self.eligible[:, self.reference], self.reference, _best(self.p_success, self.eligible)
         )
 
 
@@ -66,21 +69,19 @@ class UtilityPolicy:
     share: float = 1  # of the prompts, drawn at random, that are routed at all. The rest go to the reference
 
     def weighed_cost_usd(self, forecast: Forecast) -> Floats:
-        excess = forecast.cost_usd[:, [forecast.reference]] / self.cost_cap_usd
+        excess = forecast.cost_usd[:, forecast.reference, None] / self.cost_cap_usd
         weighed: Floats = forecast.cost_usd / np.maximum(excess, 1)
         return weighed
 
     def utility(self, forecast: Forecast) -> Floats:
-        p_success, p_reference = forecast.p_success, forecast.p_success[:, [forecast.reference]]
+        p_success, p_reference = forecast.p_success, forecast.p_success[:, forecast.reference, None]
         risk = p_success * (1 - p_reference) + p_reference * (1 - p_success)
         risk[:, forecast.reference] = 0
         return p_success - self.cost_weight * self.weighed_cost_usd(forecast) - self.risk_weight * risk
 
-    def choose(self, forecast: Forecast) -> Ints:
-        best = _best(self.utility(forecast), forecast.eligible)
-        if self.share == 1:
-            return best
-        return np.where(is_drawn(forecast, self.share), best, ReferencePolicy().choose(forecast))
+    def choose(self, forecast: Forecast, utility: Floats) -> Ints:
+        best = _best(utility, forecast.eligible)
+        return best if self.share == 1 else np.where(is_drawn(forecast, self.share), best, forecast.safest())
 
 
 @dataclass(frozen=True)
@@ -89,27 +90,22 @@ class CascadePolicy:
 
     threshold: float
 
-    def choose(self, forecast: Forecast) -> Ints:
-        clears = forecast.eligible & (forecast.p_success >= self.threshold)
-        cheapest = _best(-forecast.cost_usd, clears)
-        return np.where(clears.any(axis=1), cheapest, ReferencePolicy().choose(forecast))
+    def utility(self, forecast: Forecast) -> Floats:
+        return forecast.p_success  # it puts no price on accuracy
+
+    def choose(self, forecast: Forecast, utility: Floats) -> Ints:
+        clears = forecast.eligible & (utility >= self.threshold)
+        return np.where(clears.any(axis=1), _best(-forecast.cost_usd, clears), forecast.safest())
 
 
-@dataclass(frozen=True)
-class ReferencePolicy:
-    """When in doubt, pay: pick the reference or, if it cannot serve the request, the likeliest to succeed."""
-
-    def choose(self, forecast: Forecast) -> Ints:
-        likeliest = _best(forecast.p_success, forecast.eligible)
-        return np.where(forecast.eligible[:, forecast.reference], forecast.reference, likeliest)
+Policy = UtilityPolicy | CascadePolicy
+REFERENCE_ONLY = UtilityPolicy(0, share=0)
 
 
-Policy = UtilityPolicy | CascadePolicy | ReferencePolicy
-
-
-def decide(policy: Policy, forecast: Forecast) -> Ints:
+def decide(policy: Policy, forecast: Forecast, utility: Floats | None = None) -> Ints:
     """Each prompt's backend. Serving, evaluation and the promise all decide here."""
-    return np.where(forecast.familiar, policy.choose(forecast), ReferencePolicy().choose(forecast))
+    chosen = policy.choose(forecast, policy.utility(forecast) if utility is None else utility)
+    return chosen if forecast.familiar.all() else np.where(forecast.familiar, chosen, forecast.safest())
 
 
 def is_drawn(forecast: Forecast, share: float) -> Bools:

@@ -1,6 +1,6 @@
 """Turn what the user can afford, in quality or in dollars, into a policy that the evidence supports."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar, cast
 
@@ -9,7 +9,7 @@ import numpy as np
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.prediction import Bools, Floats, Ints
 from proberoute.probes.probe import Proof
-from proberoute.router.policies import Forecast, Policy, ReferencePolicy, UtilityPolicy, decide
+from proberoute.router.policies import REFERENCE_ONLY, Forecast, Policy, UtilityPolicy, decide
 
 Z_95 = 1.645  # one-sided
 _WEIGHTS, _EASING_STEPS = 200, 20
@@ -40,22 +40,35 @@ class Evidence:
     def take(self, rows: Bools | Ints) -> "Evidence":
         return Evidence(self.forecast.take(rows), self.score[rows], self.cost_usd[rows])
 
+    def among(self, backends: list[int]) -> "Evidence":
+        """Of only these backends, of which the reference is one."""
+        whole, at = self.forecast, np.s_[:, backends]
+        arrays = whole.p_success[at], whole.output_tokens[at], whole.cost_usd[at], whole.eligible[at]
+        forecast = Forecast(*arrays, whole.familiar, backends.index(whole.reference))
+        return Evidence(forecast, self.score[at], self.cost_usd[at])
 
-@dataclass(frozen=True)
-class Promise(Generic[AnyPolicy]):
-    policy: AnyPolicy
+
+@dataclass(frozen=True, kw_only=True)
+class Outlook:
+    """What the evidence proves, and what it might. Savings are shares of the reference's bill."""
+
     prompts: int
-    loss: float  # on the evidence, as is the saving
-    saving: float  # a share of the reference backend's bill
+    saving: float = 0
     more_prompts: int = 0  # about how many more labelled prompts would allow...
     saving_with_more: float = 0  # ...this saving
-    # The policy for another limit of loss, with nothing solved again. None: this is a budget.
-    under: Callable[[float], AnyPolicy] | None = field(default=None, compare=False, repr=False)
     savings_by_limit: dict[float, float] = field(default_factory=dict)  # under each of _OTHER_LIMITS
 
 
+@dataclass(frozen=True, kw_only=True)
+class Promise(Outlook, Generic[AnyPolicy]):
+    policy: AnyPolicy
+    loss: float  # on the evidence
+    # The policy for another limit of loss, with nothing solved again. None: this is a budget.
+    under: Callable[[float], AnyPolicy] | None = field(default=None, compare=False, repr=False)
+
+
 @dataclass(frozen=True)
-class Path(Generic[AnyPolicy]):
+class PolicyPath(Generic[AnyPolicy]):
     """Means over the evidence for the reference alone, and then for ever bolder policies.
 
     They are tested in that order, stopping at the first that fails. To end on a bad policy the tests must
@@ -71,28 +84,22 @@ class Path(Generic[AnyPolicy]):
     cost_usd: Floats
     squared_cost: Floats
     share: Floats  # of the prompts that a policy routes. The losses above are as if it routed all
-    z: float = Z_95
-    heaviest_weight: float = 1
+    z: float = Z_95  # the standard errors that a test must clear
+    heaviest_weight: float = 1  # of one score: a verdict may stand for answers that went unjudged
 
     @classmethod
-    def of(cls, policies: Sequence[AnyPolicy], outcomes: Iterable[Sequence[Floats]], prompts: int) -> Self:
-        """A policy's outcome is each prompt's loss, predicted loss, chance of an upset, and cost."""
-        return cls.of_means(policies, np.array([_moments(*each).mean(axis=1) for each in outcomes]), prompts)
-
-    @classmethod
-    def of_means(cls, policies: Sequence[AnyPolicy], means: Floats, prompts: int) -> Self:
-        loss, squared_loss, predicted_loss, upsets, cost_usd, squared_cost = means.T
-        shares = np.ones(len(means))
-        return cls(
-            policies, prompts, loss, squared_loss, predicted_loss, upsets, cost_usd, squared_cost, shares
-        )
+    def of(cls, policies: Sequence[AnyPolicy], means: Sequence[Floats], prompts: int) -> Self:
+        """`means` has each policy's mean `moments`."""
+        loss, squared_loss, predicted, upsets, cost_usd, squared_cost = np.array(means).T
+        share = np.ones(len(policies))
+        return cls(policies, prompts, loss, squared_loss, predicted, upsets, cost_usd, squared_cost, share)
 
     @property
     def savings(self) -> Floats:
         return 1 - self.cost_usd / self.cost_usd[0] if self.cost_usd[0] else np.zeros(len(self.cost_usd))
 
     def held_to(self, proof: Proof | None) -> Self:
-        """Each reason for a higher z multiplies the risk, so their squares add."""
+        """With a learned probe's stricter test. Reasons for a higher z multiply the risk, so squares add."""
         if proof is None:
             return self
         return replace(
@@ -103,10 +110,7 @@ class Path(Generic[AnyPolicy]):
         """What the largest share of each policy that the test is predicted to allow would save."""
         shares = np.append(_SHARES, 1)[:, None]
         loss = self.predicted_loss + caution * np.sqrt(self.upsets.clip(min=0) / self.prompts)
-        allowed = (
-            is_within(max_loss / shares, loss, self.upsets, self.prompts, self.z, self.heaviest_weight)
-            * shares
-        )
+        allowed = self._passes(max_loss / shares, loss, self.upsets, self.prompts) * shares
         savings: Floats = allowed.max(axis=0) * self.savings
         return savings
 
@@ -120,14 +124,11 @@ class Path(Generic[AnyPolicy]):
         noise = (random.normal(size=(_DRAWS, len(steps))) * np.sqrt(variances)).cumsum(axis=1)
         loss = self.predicted_loss + _HOPE * np.sqrt(variances.cumsum()) + noise
         bound = loss + self.z * np.sqrt((self.upsets + max_loss).clip(min=0) / self.prompts)
-        passes = is_within(
-            max_loss, loss, np.maximum(self.upsets, np.abs(loss)), self.prompts, self.z, self.heaviest_weight
-        )
+        passes = self._passes(max_loss, loss, np.maximum(self.upsets, np.abs(loss)), self.prompts)
         first_failure = np.minimum.accumulate(np.where(passes, len(steps), steps)[:, ::-1], axis=1)[:, ::-1]
         shares = max_loss / np.maximum(bound, max_loss + 1e-9)
-        expected: Floats = np.where(passes, self.savings[first_failure - 1], shares * self.savings).mean(
-            axis=0
-        )
+        savings = np.where(passes, self.savings[first_failure - 1], shares * self.savings)
+        expected: Floats = savings.mean(axis=0)
         return expected
 
     def from_shares_of(self, first: int) -> Self:
@@ -163,7 +164,7 @@ class Path(Generic[AnyPolicy]):
 
     def aim_at_quality(self, max_loss: float) -> Promise[AnyPolicy]:
         """The same on the mean loss alone."""
-        return replace(self._promise(self._likely(max_loss)), under=self._likely_policy)
+        return replace(self._promise(self._cheapest_of(self.loss < max_loss)), under=self._likely_policy)
 
     def keep_budget(self, max_mean_cost_usd: float) -> Promise[AnyPolicy]:
         """The most careful policy whose mean cost a request is within the budget, at 95% confidence."""
@@ -177,29 +178,25 @@ class Path(Generic[AnyPolicy]):
             )
         return self._promise(len(upper) - passed)
 
+    def _passes(self, max_loss: float | Floats, loss: Floats, squared_loss: Floats, prompts: int) -> Bools:
+        return is_within(max_loss, loss, squared_loss, prompts, self.z, self.heaviest_weight)
+
     def _proven(self, max_loss: float, loss: Floats, prompts: int) -> int:
-        return self._cheapest_of(
-            is_within(max_loss / self.share, loss, self.squared_loss, prompts, self.z, self.heaviest_weight)[
-                1:
-            ]
-        )
+        return self._cheapest_of(self._passes(max_loss / self.share, loss, self.squared_loss, prompts))
 
     def _proven_policy(self, max_loss: float) -> AnyPolicy:
         return self.policies[self._proven(max_loss, self.loss, self.prompts)]
 
-    def _likely(self, max_loss: float) -> int:
-        return self._cheapest_of(self.loss[1:] < max_loss)
-
     def _likely_policy(self, max_loss: float) -> AnyPolicy:
-        return self.policies[self._likely(max_loss)]
+        return self.policies[self._cheapest_of(self.loss < max_loss)]
 
     def _cheapest_of(self, passes: Bools) -> int:
-        """The cheapest step before the first that fails."""
-        return int(self.cost_usd[: np.cumprod(passes).sum() + 1].argmin())
+        """The cheapest step before the first that fails. The reference needs no test."""
+        return int(self.cost_usd[: np.cumprod(passes[1:]).sum() + 1].argmin())
 
     def _promise(self, step: int) -> Promise[AnyPolicy]:
-        loss = float(self.share[step] * self.loss[step])
-        return Promise(self.policies[step], self.prompts, loss, float(self.savings[step]))
+        loss, saving = float(self.share[step] * self.loss[step]), float(self.savings[step])
+        return Promise(policy=self.policies[step], prompts=self.prompts, loss=loss, saving=saving)
 
 
 def is_within(
@@ -241,9 +238,8 @@ def keep_quality(
     start = UtilityPolicy(0, cost_cap_usd, risk_weight_for(len(evidence.score)))
     # Even a cost weight of zero can lose too much, so the first policies charge more for risk.
     risks = np.geomspace(max(1, start.risk_weight), start.risk_weight, _EASING_STEPS, endpoint=False)
-    path = _path(evidence, start, [replace(start, risk_weight=risk) for risk in risks.tolist()]).held_to(
-        proof
-    )
+    lead_in = [replace(start, risk_weight=risk) for risk in risks.tolist()]
+    path = _path(evidence, start, lead_in).held_to(proof)
     savings = np.where(path.upsets * path.prompts <= _MAX_UPSETS, path.likely_savings(max_loss), 0)
     return path.from_shares_of(int(savings.argmax())).keep_quality(max_loss)
 
@@ -263,31 +259,34 @@ def cost_weights(forecast: Forecast, start: UtilityPolicy = _PLAIN) -> Floats:
     return _spread_over(_switches(forecast, start)[1])
 
 
-def _path(evidence: Evidence, start: UtilityPolicy, lead_in: Sequence[Policy] = ()) -> Path[Policy]:
+def _path(evidence: Evidence, start: UtilityPolicy, lead_in: Sequence[Policy] = ()) -> PolicyPath[Policy]:
     """A prompt changes backend at only a few weights, so the means are running sums of those changes."""
     forecast, rows = evidence.forecast, np.arange(len(evidence.score))
     p_reference = forecast.p_success[:, forecast.reference]
 
-    def moments(chosen: Ints) -> Floats:
+    def moments_of(chosen: Ints) -> Floats:
         p_success = forecast.p_success[rows, chosen]
         upsets = (chosen != forecast.reference) * (p_success + p_reference * (1 - 2 * p_success))
         loss = evidence.score[:, forecast.reference] - evidence.score[rows, chosen]
-        return _moments(loss, p_reference - p_success, upsets, evidence.cost_usd[rows, chosen])
+        return moments(loss, p_reference - p_success, upsets, evidence.cost_usd[rows, chosen])
 
-    first: list[Policy] = [ReferencePolicy(), *lead_in]
-    means = [moments(decide(policy, forecast)).mean(axis=1) for policy in first]
+    first: list[Policy] = [REFERENCE_ONLY, *lead_in]
+    means = [moments_of(decide(policy, forecast)).mean(axis=1) for policy in first]
     choices, break_even = _switches(forecast, start)
     weights = _spread_over(break_even)
-    visited = np.array([moments(np.where(forecast.familiar, each, forecast.reference)) for each in choices])
+    visited = np.array(
+        [moments_of(np.where(forecast.familiar, each, forecast.reference)) for each in choices]
+    )
     begins = np.searchsorted(weights, break_even.ravel(), side="right")
     changes = np.diff(visited, axis=0).swapaxes(0, 1).reshape(visited.shape[1], -1)
     sums = np.array([np.bincount(begins, each, len(weights) + 1)[:-1] for each in changes]).cumsum(axis=1)
     means += list(visited[0].mean(axis=1) + sums.T / len(rows))
     policies = first + [replace(start, cost_weight=each) for each in weights.tolist()]
-    return Path.of_means(policies, np.array(means), len(rows))
+    return PolicyPath.of(policies, means, len(rows))
 
 
-def _moments(loss: Floats, predicted_loss: Floats, upsets: Floats, cost_usd: Floats) -> Floats:
+def moments(loss: Floats, predicted_loss: Floats, upsets: Floats, cost_usd: Floats) -> Floats:
+    """For each prompt, the figures whose means make up a `PolicyPath`."""
     return np.array([loss, loss**2, predicted_loss, upsets, cost_usd, cost_usd**2])
 
 

@@ -3,39 +3,32 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from proberoute.probes.answers.checks import Checks
+from proberoute.probes.answers.descriptor import Answer
+from proberoute.probes.answers.signs import Gist
 from proberoute.probes.conversation import Messages, estimate_tokens, instructions_of, scoring_text
 from proberoute.probes.error_types import Sampling
 from proberoute.probes.errors import ConfigError, ProberouteError
-from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
+from proberoute.probes.prediction import Floats, Ints, Prediction
 from proberoute.probes.probe import Probe
-from proberoute.router.config import AUTO, RouterConfig, load_config
-from proberoute.router.moves import Seen
-from proberoute.router.plan import Candidate, Draft, Plan, direct
-from proberoute.router.plans import Plans
-from proberoute.router.policies import (
-    CascadePolicy,
-    Forecast,
-    Policy,
-    PolicyConfig,
-    UtilityPolicy,
-    decide,
-)
+from proberoute.router.config import AUTO, BackendConfig, RouterConfig, load_config
+from proberoute.router.plan import Candidate, Draft, Move, Plan, direct
+from proberoute.router.plans.planner import Plans
+from proberoute.router.plans.replay import PlanEvidence
+from proberoute.router.plans.search import MenuSearch, find_usable
+from proberoute.router.policies import CascadePolicy, Forecast, Policy, PolicyConfig, UtilityPolicy, decide
 from proberoute.router.prices import Price
 from proberoute.router.promise import Evidence, Promise, aim_at_quality, keep_budget, keep_quality
-from proberoute.router.recorded import Recorded
-from proberoute.router.routes import load_route
-from proberoute.router.samples import check_as_collected
-from proberoute.router.shortlist import Shortlist
+from proberoute.router.routes import LoadedRoute, load_route
 from proberoute.router.summary import summarise
 
 DEFAULT_WAIT_S: float = RouterConfig.model_fields["max_wait_s"].default
+_SHAPE_THE_SEARCH = {"probe", "backends", "reference", "verify", "max_wait_s"}  # of a route's settings
 
 
 @dataclass(frozen=True)
@@ -96,14 +89,27 @@ class Router:
     @classmethod
     def of(cls, config: RouterConfig, probe: Probe) -> Self:
         """`config` is one route's own."""
-        offers = [Offer(one.name, one.resolved_price(), one.head, one.samples) for one in config.backends]
-        for offer in offers:
-            check_as_collected(probe, offer.name, offer.head or offer.name, offer.samples)
-        router = cls(
-            probe, offers, config.reference, config.policy, verify=config.verify, max_wait_s=config.max_wait_s
-        )
-        router.plans  # noqa: B018  (settled now, so that a request never waits for it)
-        return router
+        return cls.of_routes({AUTO: LoadedRoute(config, probe)})[AUTO]
+
+    @classmethod
+    def of_routes(cls, routes: Mapping[str, LoadedRoute]) -> dict[str, Self]:
+        """Plans are settled now, so that no request waits for them. Routes share what work they can."""
+        routers, shared, searches = {}, dict[tuple[str, PolicyConfig], Self](), dict[str, MenuSearch | None]()
+        for name, (config, probe) in routes.items():
+            pool = config.model_dump_json(include=_SHAPE_THE_SEARCH, exclude_defaults=True)
+            try:
+                if (pool, config.policy) not in shared:
+                    offers = [_offer(probe, backend) for backend in config.backends]
+                    options: dict[str, Any] = {"verify": config.verify, "max_wait_s": config.max_wait_s}
+                    router = cls(probe, offers, config.reference, config.policy, **options)
+                    if pool not in searches:
+                        searches[pool] = router._menu_search()
+                    router.plans = router._settle_plans(searches[pool])
+                    shared[pool, config.policy] = router
+            except ConfigError as error:
+                raise error if name == AUTO else ConfigError(f"routes.{name}: {error}") from None
+            routers[name] = shared[pool, config.policy]
+        return routers
 
     @cached_property
     def checks(self) -> Checks | None:
@@ -114,31 +120,22 @@ class Router:
     @cached_property
     def plans(self) -> Plans | None:
         """None: every request is one call."""
-        by_threshold = self.asked.threshold is not None
-        if self.verify and self.checks and by_threshold:
-            raise ConfigError(
-                "`verify` weighs a draft against its cost, which the policy `threshold` does not"
-            )
-        is_wanted = self.verify is not False and not by_threshold
-        plans = self._settle_plans(self.checks) if is_wanted and self.checks else None
-        if self.verify and not plans:
-            raise ConfigError(
-                f"`verify` needs the answers of a backend cheaper than {self.names[self.reference]}; "
-                "train the probe with --answers, on a table that has a `response` column"
-            )
-        return plans
+        return self._settle_plans(self._menu_search())
 
     @property
     def has_plans(self) -> bool:
         return self.plans is not None
 
     @property
+    def served_promise(self) -> Promise[Any] | None:
+        """That for plans, where there are any."""
+        return self.plans.promise if self.plans else self.promise
+
+    @property
     def summary(self) -> str:
         """The policy, and what to expect of it, in words."""
         is_estimate = self.probe.card.stands_for_any_pair
-        return summarise(
-            self.asked, self.promise, self.names[self.reference], is_estimate, self.plans, self.names
-        )
+        return summarise(self.asked, self.promise, self.names[self.reference], is_estimate, self.plans)
 
     def route(self, prompt: str | Messages, tools: list[dict[str, Any]] | None = None) -> Plan:
         """Plan for one prompt, or one list of chat messages. No backend is called."""
@@ -166,28 +163,34 @@ class Router:
 
         The request's own tokens set the candidates' costs. They can move it up, but never down.
         """
-        forecast, policy = self.forecast(prediction, eligible), self.policy_under(loss_limit)
-        plans = None if one_call else self.plans
-        if plans and self._was_tested(plans, forecast, has_tools):
-            plan = plans.plan(forecast, self.names, loss_limit, max_output_tokens)
+        forecast = self.forecast(prediction, eligible)
+        policy = self.policy if loss_limit is None else self.policy_under(loss_limit)
+        utility = policy.utility(forecast)
+        cached_tokens = cached_tokens or [0] * len(self.names)
+        p_success, lengths = forecast.p_success[0].tolist(), forecast.output_tokens[0].tolist()
+        candidates = []
+        for at, calls in enumerate(self.calls.tolist()):
+            length = min(lengths[at], (max_output_tokens or np.inf) * calls)
+            cached = min(cached_tokens[at], input_tokens) * calls
+            cost_usd = self.prices[at].text_usd(input_tokens * calls, length, cached, calls=calls)
+            candidates.append(Candidate(self.names[at], p_success[at], length, cost_usd, utility.item(at)))
+
+        if not one_call and (plans := self.plans) and self._was_tested(plans, forecast, has_tools):
+            plan = plans.plan(forecast, loss_limit, max_output_tokens)
         else:
             reason = "routed" if forecast.familiar[0] else "unfamiliar"
-            plan = direct(self.names[decide(policy, forecast)[0]], reason)
-        candidates = self._candidates(policy, forecast, input_tokens, cached_tokens, max_output_tokens)
-        if cached_tokens and any(cached_tokens):
-            warm = np.flatnonzero(forecast.eligible[0] & np.array(cached_tokens, bool)).tolist()
+            plan = direct(self.names[decide(policy, forecast, utility)[0]], reason)
+        if warm := [at for at, tokens in enumerate(cached_tokens) if tokens and forecast.eligible[0, at]]:
             plan = self._kept_by_cache(plan, policy, candidates, warm) or plan
-        return replace(plan, candidates=candidates)
+        return replace(plan, candidates=tuple(candidates))
 
-    def read(self, plan: Plan, drafts: Sequence[Draft]) -> Seen:
-        """What the held steps so far have shown. It blocks, since it may run the encoder."""
-        assert self.plans and self.checks
-        return self.plans.read(plan, drafts, self.probe, self.checks, self.heads)
+    def next_move(self, plan: Plan, held: Sequence[Draft]) -> Move:
+        """What follows the held steps so far. It blocks, since it may run the encoder."""
+        assert self.plans
+        return self.plans.next_move(plan, held, partial(self._check_draft, plan))
 
-    def policy_under(self, loss_limit: float | None) -> Policy:
+    def policy_under(self, loss_limit: float) -> Policy:
         """The policy for another limit than the config's. Nothing is solved again, so any request may ask."""
-        if loss_limit is None:
-            return self.policy
         if self.promise is None or self.promise.under is None:
             raise ConfigError("only the policy max_quality_loss has a loss limit to change")
         return self.promise.under(loss_limit)
@@ -204,7 +207,7 @@ class Router:
             p_success=prediction.p_success[:, self.heads],
             output_tokens=output_tokens,
             cost_usd=self.cost_usd(input_tokens[:, None] * self.calls, output_tokens),
-            eligible=np.broadcast_to(True if eligible is None else eligible, output_tokens.shape),
+            eligible=np.full(output_tokens.shape, True if eligible is None else eligible),
             familiar=prediction.familiar,
             reference=self.reference,
         )
@@ -213,11 +216,11 @@ class Router:
         return decide(self.policy, forecast)
 
     def cost_usd(self, input_tokens: Floats, output_tokens: Floats) -> Floats:
-        """Each prompt's cost at each backend, as (prompts, backends), from the tokens of all its calls."""
-        inputs, cost = np.broadcast_to(input_tokens, output_tokens.shape), np.empty(output_tokens.shape)
-        for at, price in enumerate(self.prices):
-            cost[:, at] = price.text_usd(inputs[:, at], output_tokens[:, at], calls=self.calls[at])
-        return cost
+        """From the tokens of all of a backend's calls. All three are (prompts, backends)."""
+        cost_usd = np.empty(output_tokens.shape)
+        for at, calls in enumerate(self.calls.tolist()):
+            cost_usd[:, at] = self.prices[at].text_usd(input_tokens[:, at], output_tokens[:, at], calls=calls)
+        return cost_usd
 
     def billed_usd(
         self, forecast: Forecast, estimated_input: Floats, inputs: Floats, outputs: Floats
@@ -228,7 +231,7 @@ class Router:
             np.where(np.isnan(outputs), forecast.output_tokens, outputs * self._repeats),
         )
 
-    def evidence(self, rows: Bools | Ints, output_tokens: Floats | None = None) -> Evidence:
+    def _evidence(self, rows: Ints, output_tokens: Floats | None = None) -> Evidence:
         """Of the probe's held-out prompts. `output_tokens` replaces the recorded lengths where it has any."""
         held_out = self.probe.held_out
         forecast = self.forecast(held_out.prediction.take(rows))
@@ -238,105 +241,86 @@ class Router:
         )
         if output_tokens is not None:
             outputs = np.where(np.isnan(output_tokens), outputs, output_tokens)
-        return Evidence(
-            forecast, score, self.billed_usd(forecast, held_out.input_tokens[rows], inputs, outputs)
-        )
+        cost_usd = self.billed_usd(forecast, held_out.input_tokens[rows], inputs, outputs)
+        return Evidence(forecast, score, cost_usd)
 
-    @property
-    def _scored_rows(self) -> Bools:
+    def _scored_rows(self) -> Ints:
         """The held-out prompts that have a score for every backend."""
-        scored: Bools = np.isfinite(self.probe.held_out.score[:, sorted(set(self.heads))].sum(axis=1))
-        return scored
+        return np.flatnonzero(np.isfinite(self.probe.held_out.score[:, sorted(set(self.heads))].sum(axis=1)))
 
     def _settle(self, asked: PolicyConfig) -> Policy:
         if asked.cost_weight is not None:
             return UtilityPolicy(asked.cost_weight)
         if asked.threshold is not None:
             return CascadePolicy(asked.threshold)
-        if not (rows := self._scored_rows).any():
+        if not len(rows := self._scored_rows()):
             raise ConfigError(
                 f"no prompt in the probe's training data has a score for all of {', '.join(self.names)}, so "
                 "no promise can be checked; train on such prompts, or set `policy: {cost_weight: ...}`"
             )
-        evidence = self._without_dearer_twins(self.evidence(rows))
+        evidence, tested = self._evidence(rows), {self.reference}
+        for head in set(self.heads):  # of backends that share a head, only the cheapest is ever chosen
+            twins = np.flatnonzero(np.equal(self.heads, head))
+            tested.update(twins[evidence.forecast.cost_usd[:, twins].argmin(axis=1)].tolist())
+        reference_usd, evidence = (
+            evidence.forecast.cost_usd[:, self.reference],
+            evidence.among(sorted(tested)),
+        )
         if asked.max_mean_cost_usd is not None:
             self.promise = keep_budget(evidence, asked.max_mean_cost_usd)
-            return self.promise.policy
-        # The promise was not tested on dearer requests than these, so they get no extra push to go cheap.
-        # The starter probe knows nothing of the user's request sizes, so there size gives no push at all.
-        keep = partial(keep_quality, proof=self.probe.card.proof)
-        solve, quantile = (aim_at_quality, 0) if self.probe.card.stands_for_any_pair else (keep, 0.95)
-        forecast = evidence.forecast
-        cap_usd = float(np.quantile(forecast.cost_usd[:, forecast.reference], quantile))
-        self.promise = solve(evidence, asked.loss_limit, cap_usd or np.inf)
+        elif self.probe.card.stands_for_any_pair:
+            # The starter probe knows nothing of the user's request sizes, so size gives no push to go cheap.
+            self.promise = aim_at_quality(evidence, asked.loss_limit, float(reference_usd.min()) or np.inf)
+        else:
+            # The promise was not tested on dearer requests than these, so they get no extra push.
+            cap_usd = float(np.quantile(reference_usd, 0.95)) or np.inf
+            self.promise = keep_quality(evidence, asked.loss_limit, cap_usd, self.probe.card.proof)
         return self.promise.policy
 
-    def _settle_plans(self, checks: Checks) -> Plans | None:
-        if not len(rows := np.flatnonzero(self._scored_rows)):
+    def _menu_search(self) -> MenuSearch | None:
+        if self.verify is False or not self.checks or not len(rows := self._scored_rows()):
             return None
-        checks, is_one_call = checks.take(rows), self.calls == 1
-        evidence = self.evidence(rows, np.where(is_one_call, checks.output_tokens[:, self.heads], np.nan))
+        checks, heads, is_one_call = self.checks.take(rows), self.heads, self.calls == 1
+        evidence = self._evidence(rows, np.where(is_one_call, checks.output_tokens[:, heads], np.nan))
         cost_usd = evidence.cost_usd.mean(axis=0)
-        if not (
-            shortlist := Shortlist.of(
-                checks, self.heads, self.reference, self.accuracy, cost_usd, is_one_call
-            )
-        ):
+        if not (usable := find_usable(checks, heads, self.reference, self.accuracy, cost_usd, is_one_call)):
             return None
-        recorded = Recorded.of(evidence, checks, self.heads, self.prices, shortlist.drafters).take(
-            shortlist.rows
-        )
-        return Plans.settle(
-            recorded, shortlist, self.asked, self.max_wait_s, bool(self.verify), self.probe.card.proof
-        )
+        answers = PlanEvidence.of(evidence, checks, heads, self.prices, usable.drafters).take(usable.rows)
+        return MenuSearch(answers, usable.cheaper, usable.can_cap, self.max_wait_s)
 
-    def _without_dearer_twins(self, evidence: Evidence) -> Evidence:
-        """Of backends that share a head only the cheapest is ever chosen, so the others need no testing."""
-        forecast, kept = evidence.forecast, {self.reference}
-        for head in set(self.heads):
-            twins = np.flatnonzero(np.equal(self.heads, head))
-            kept |= set(twins[np.unique(forecast.cost_usd[:, twins].argmin(axis=1))].tolist())
-        columns = sorted(kept)
-        arrays = (
-            forecast.p_success,
-            forecast.output_tokens,
-            forecast.cost_usd,
-            evidence.score,
-            evidence.cost_usd,
+    def _settle_plans(self, search: MenuSearch | None) -> Plans | None:
+        plans = None
+        if search and self.asked.threshold is None:
+            plans = Plans.settle(search, self.names, self.asked, bool(self.verify), self.probe.card.proof)
+        if plans or not self.verify:
+            return plans
+        if search and self.asked.threshold is not None:
+            raise ConfigError(
+                "`verify` weighs a draft against its cost, which the policy `threshold` does not"
+            )
+        raise ConfigError(
+            f"`verify` needs the answers of a backend cheaper than {self.names[self.reference]}; "
+            "train the probe with --answers, on a table that has a `response` column"
         )
-        p_success, output_tokens, expected_usd, score, cost_usd = (each[:, columns] for each in arrays)
-        eligible, reference = forecast.eligible[:, columns], columns.index(self.reference)
-        narrow = Forecast(p_success, output_tokens, expected_usd, eligible, forecast.familiar, reference)
-        return Evidence(narrow, score, cost_usd)
 
     def _was_tested(self, plans: Plans, forecast: Forecast, has_tools: bool) -> bool:
         """Whether the plans' promise covers this request. If not, it is a single call."""
         assert self.checks
-        drafters = (self.heads[backend] for backend in plans.recipe.drafters)
+        drafters = (self.heads[backend] for backend in plans.menu.drafters)
         if has_tools and not all(map(self.checks.knows_tool_calls, drafters)):
             return False
-        return bool(forecast.familiar[0] and forecast.eligible[0, plans.recipe.backends].all())
+        return bool(forecast.familiar[0] and forecast.eligible[0, plans.menu.backends].all())
 
-    def _candidates(
-        self,
-        policy: Policy,
-        forecast: Forecast,
-        input_tokens: int,
-        cached_tokens: Sequence[int] | None,
-        max_output_tokens: int | None,
-    ) -> tuple[Candidate, ...]:
-        # The other policies put no price on accuracy.
-        utility = (
-            (policy if isinstance(policy, UtilityPolicy) else UtilityPolicy(0)).utility(forecast)[0].tolist()
-        )
-        lengths = np.minimum(forecast.output_tokens[0], (max_output_tokens or np.inf) * self.calls).tolist()
-        costs = [
-            price.text_usd(input_tokens * calls, length, min(cached, input_tokens) * calls, calls=calls)
-            for price, calls, length, cached in zip(
-                self.prices, self.calls.tolist(), lengths, cached_tokens or repeat(0), strict=False
-            )
-        ]
-        return tuple(map(Candidate, self.names, forecast.p_success[0].tolist(), lengths, costs, utility))
+    def _check_draft(self, plan: Plan, backend: int, draft: Draft, gist: Gist) -> float:
+        assert self.checks
+        if draft.cut_off or not gist.text.strip():
+            return np.nan
+        head, by_answer_head = self.heads[backend], np.full(1, np.nan)
+        if self.checks.needs_encoder(head):
+            answer = Answer(draft.prompt, draft.text)
+            by_answer_head = self.probe.check_answers([answer], [self.probe.heads[head]])
+        p_success = np.array([plan.candidates[backend].p_success])
+        return float(self.checks.chances(head, [gist], p_success, by_answer_head)[0])
 
     def _kept_by_cache(
         self, plan: Plan, policy: Policy, candidates: Sequence[Candidate], warm: Sequence[int]
@@ -347,18 +331,26 @@ class Router:
             return None
         drafts = [candidates[self.names.index(step.backend)] for step in plan.steps if step.check]
         cost_usd = sum(each.cost_usd for each in drafts or [candidates[first]])
+        cost_weight = policy.cost_weight if isinstance(policy, UtilityPolicy) and not drafts else np.inf
         for at in sorted(warm, key=lambda at: candidates[at].cost_usd):
-            gain, saved_usd = (
-                candidates[at].p_success - candidates[first].p_success,
-                candidates[at].cost_usd - cost_usd,
-            )
-            if at == self.reference or (not drafts and gain >= 0 and at != first):
-                is_worth_it = (
-                    not drafts and isinstance(policy, UtilityPolicy) and gain > policy.cost_weight * saved_usd
-                )
-                if saved_usd <= 0 or is_worth_it:
-                    return direct(self.names[at], plan.reason)
+            gain = candidates[at].p_success - candidates[first].p_success
+            extra_usd = candidates[at].cost_usd - cost_usd
+            is_stronger = at == self.reference or (not drafts and gain >= 0 and at != first)
+            if is_stronger and (extra_usd <= 0 or gain > cost_weight * extra_usd):
+                return direct(self.names[at], plan.reason)
         return None
+
+
+def _offer(probe: Probe, backend: BackendConfig) -> Offer:
+    """A head's accuracy, and so the promise, holds only for the sampling that it was collected with."""
+    head, samples = backend.head or backend.name, backend.samples
+    collected = next((card.samples for card in probe.card.heads if card.name == head), None)
+    if collected and (not samples or (samples.count, samples.pick) != (collected.count, collected.pick)):
+        raise ConfigError(
+            f"backend {backend.name!r}: its head was collected with `samples: {{of: {collected.of}, count: "
+            f"{collected.count}, pick: {collected.pick}}}`; set that, or collect and train again"
+        )
+    return Offer(backend.name, backend.resolved_price(), backend.head, samples)
 
 
 def _calls(samples: Sampling | None) -> int:

@@ -6,7 +6,6 @@ from fnmatch import fnmatchcase
 from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
-from proberoute.probes.errors import ConfigError
 from proberoute.probes.folder import load_probe
 from proberoute.probes.probe import Probe
 from proberoute.probes.shipped import STARTER_PROBE
@@ -119,7 +118,3 @@ def matches(model: str, pattern: str) -> bool:
 def line_that_routes(model: str) -> str:
     """At the top level of router.yaml, or in a route."""
     return f"models: {json.dumps([model])}"
-
-
-def in_route(name: str, error: ConfigError) -> ConfigError:
-    return error if name == AUTO else ConfigError(f"routes.{name}: {error}")

@@ -2,10 +2,6 @@
 
 from typing import Any
 
-from proberoute.probes.error_types import Sampling
-from proberoute.probes.errors import ConfigError
-from proberoute.probes.probe import Probe
-
 _OWN_KEYS = ("name", "head", "samples", "params")
 
 
@@ -19,16 +15,6 @@ def with_inherited_settings(backends: Any) -> Any:
     return [
         _inheriting(one, plain) if isinstance(one, dict) and one.get("samples") else one for one in backends
     ]
-
-
-def check_as_collected(probe: Probe, name: str, head: str, samples: Sampling | None) -> None:
-    """A head's accuracy, and so the promise, holds only for the sampling that it was collected with."""
-    collected = next((card.samples for card in probe.card.heads if card.name == head), None)
-    if collected and (not samples or (samples.count, samples.pick) != (collected.count, collected.pick)):
-        raise ConfigError(
-            f"backend {name!r}: its head was collected with `samples: {{of: {collected.of}, count: "
-            f"{collected.count}, pick: {collected.pick}}}`; set that, or collect and train again"
-        )
 
 
 def _inheriting(backend: dict[str, Any], plain: dict[str, dict[str, Any]]) -> dict[str, Any]:

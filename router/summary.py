@@ -1,13 +1,11 @@
 """Say in words what a policy does, and what to expect of it."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from proberoute.router.course import Prospects
-from proberoute.router.plans import Plans
+from proberoute.router.plans.planner import Plans
+from proberoute.router.plans.replay import TOKENS_A_SECOND
 from proberoute.router.policies import PolicyConfig
-from proberoute.router.promise import Promise
-from proberoute.router.tally import TOKENS_A_SECOND
+from proberoute.router.promise import Outlook, Promise
 
 _FEW_PROMPTS = 1000
 _WORTH_SAYING = 0.05  # of the bill
@@ -19,32 +17,31 @@ def summarise(
     reference: str,
     is_estimate: bool,
     plans: Plans | None = None,
-    names: Sequence[str] = (),
 ) -> str:
     """`promise` is that for single calls."""
     if not plans:
         return _policy_in_words(asked, promise, reference, is_estimate)
     summary = _policy_in_words(asked, plans.promise, reference, is_estimate)
-    summary += f" A plan may {recipe_in_words(plans, names)}."
-    if plans.tally.stream_wait_s:
+    summary += f" A plan may {menu_in_words(plans)}."
+    if plans.stream_wait_s:
         summary += (
-            f" At {TOKENS_A_SECOND} tokens a second that adds {plans.tally.added_wait_s:.1f} s to the mean "
-            f"request, and {plans.tally.stream_wait_s:.1f} s before a stream's first word."
+            f" At {TOKENS_A_SECOND} tokens a second that adds {plans.added_wait_s:.1f} s to the mean "
+            f"request, and {plans.stream_wait_s:.1f} s before a stream's first word."
         )
     return (
         f"{summary} With `verify: false`, one call a request, {_result_of(promise)}." if promise else summary
     )
 
 
-def recipe_in_words(plans: Plans, names: Sequence[str]) -> str:
-    recipe, moves = plans.recipe, []
-    first, *others = [names[each] for each in recipe.drafters] or [""]
+def menu_in_words(plans: Plans) -> str:
+    menu, names, moves = plans.menu, plans.names, []
+    first, *others = [names[each] for each in menu.drafters] or [""]
     if first:
         moves.append(f"check a draft by {first}")
     if others:
         moves.append(f"ask {' and then '.join(others)} for a second opinion")
-    if recipe.cap:
-        moves.append(f"stop {names[recipe.reference]} at {recipe.cap:,} tokens and use a cheaper answer")
+    if menu.cap:
+        moves.append(f"stop {names[menu.reference]} at {menu.cap:,} tokens and use a cheaper answer")
     return ", and ".join(moves)
 
 
@@ -62,7 +59,7 @@ def _policy_in_words(
         limit = f"a mean of at most ${asked.max_mean_cost_usd:g} a request"
     else:
         limit = f"at most {in_points(asked.loss_limit)} of accuracy lost against {reference}"
-    result, share = _result_of(promise), getattr(promise.policy, "share", 0)
+    result, share = _result_of(promise), promise.policy.share
     if not share:
         result = f"no cheaper routing can be shown to keep that, so everything goes to {reference}"
 
@@ -79,14 +76,14 @@ def _policy_in_words(
         summary += f" With so few labelled prompts, only {drawn} may leave {reference}."
     if not promise.more_prompts and not promise.saving and promise.prompts < _FEW_PROMPTS:
         summary += f" A saving usually takes {_FEW_PROMPTS:,} labelled prompts or more."
-    return summary + prospects(Prospects.of(promise), asked.loss_limit)
+    return summary + outlook_in_words(promise, asked.loss_limit)
 
 
-def prospects(outlook: Prospects, limit: float) -> str:
+def outlook_in_words(outlook: Outlook, limit: float) -> str:
     """What more labels, or a looser limit, would add. The gateway's learning says it in the same words."""
     enough, words = outlook.saving + _WORTH_SAYING, ""
-    if outlook.more_labels and outlook.saving_with_more >= enough:
-        more = float(f"{outlook.more_labels:.2g}")
+    if outlook.more_prompts and outlook.saving_with_more >= enough:
+        more = float(f"{outlook.more_prompts:.2g}")
         words += f" About {more:,.0f} more labelled prompts might save {outlook.saving_with_more:.0%}."
     for looser, saving in sorted(outlook.savings_by_limit.items()):
         if looser > limit and saving >= enough:

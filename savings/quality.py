@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from proberoute.learn.standing import Standing, outlook_of, standings
+from proberoute.learn.standing import Standing, standings
 from proberoute.probes.errors import ProberouteError
 from proberoute.router.config import RouterConfig, load_config
-from proberoute.router.course import Event, Prospects
+from proberoute.router.course import Event
+from proberoute.router.promise import Outlook
 from proberoute.router.router import Router
 from proberoute.router.routes import load_routes
 from proberoute.router.watching import Loss
@@ -76,7 +77,7 @@ def served_by(config: Path) -> dict[str, Served]:
     settings = load_config(config)
     try:
         routes = load_routes(settings)
-        return {name: Served(own, Router.of(own, probe)) for name, (own, probe) in routes.items()}
+        return {name: Served(routes[name].config, each) for name, each in Router.of_routes(routes).items()}
     except ProberouteError:
         return {}
 
@@ -132,14 +133,14 @@ def _as_configured(config: RouterConfig, router: Router) -> Quality:
         return replace(quality, summary=_UNPROVEN, learning=Learned(0, 0, 0, []))
     if config.loss_limit is None or router.probe.card.stands_for_any_pair:
         return quality  # the starter probe's savings are those of other models
-    return replace(quality, saving_by_limit=_by_limit(outlook_of(router)))
+    return replace(quality, saving_by_limit=_by_limit(router.served_promise))
 
 
 def _spot_checks_retreat(served: Served | None) -> bool:
     return bool(served and served.config.spot_checks and served.config.spot_checks.retreat)
 
 
-def _by_limit(outlook: Prospects | None) -> tuple[LimitSaving, ...]:
+def _by_limit(outlook: Outlook | None) -> tuple[LimitSaving, ...]:
     return tuple(LimitSaving(*each) for each in sorted(outlook.savings_by_limit.items())) if outlook else ()
 
 

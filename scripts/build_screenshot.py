@@ -20,8 +20,9 @@ import orjson
 from playwright.sync_api import sync_playwright
 
 from proberoute.router.config import load_config
-from proberoute.router.course import Course, Prospects
+from proberoute.router.course import Course
 from proberoute.router.keys import client_named
+from proberoute.router.promise import Outlook
 from proberoute.router.watching import Check, Findings, Grades
 from proberoute.store.clock import DAY_S
 from proberoute.store.database import Database
@@ -87,7 +88,7 @@ def fill(config: Path) -> None:
             start, chance = first + day * DAY_S, 0.14 if day < LABELLING_DAYS else 0.03
             if saving := VERSIONS.get(day):
                 by_limit = {0.005: 0.7 * saving, 0.01: saving, 0.02: 1.2 * saving, 0.05: 1.4 * saving}
-                watch.course.add_fit(0, Prospects(labels=0, saving=saving, savings_by_limit=by_limit), start)
+                watch.course.add_fit(0, Outlook(prompts=0, saving=saving, savings_by_limit=by_limit), start)
             count = (2200 + 35 * day) * (0.55 if time.gmtime(start).tm_wday > 4 else luck.uniform(0.9, 1.1))
             times = [at for _ in range(int(count)) if (at := start + luck.uniform(0, DAY_S)) < now]
             records = [simulated_request(luck, at, watch.course.saving) for at in times]

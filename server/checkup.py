@@ -97,8 +97,8 @@ def _routes(config: RouterConfig, priced: bool) -> Iterator[Finding]:
     except ProberouteError as error:
         yield Finding("probe", False, str(error))
         return
-    for name, router in setup.routers.items():
-        summary = router.summary if priced else "it loads; its policy needs every price"
+    for name in setup.routers:
+        summary = setup.summary(name) if priced else "it loads; its policy needs every price"
         if config.routes:
             yield Finding("route", True, f"{route_summary(setup, name)}. {summary}")
         else:

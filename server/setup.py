@@ -6,14 +6,10 @@ from typing import Self
 import numpy as np
 
 from proberoute.probes.encoder import Encoder
-from proberoute.probes.errors import ConfigError
 from proberoute.router.config import AUTO, RouterConfig
 from proberoute.router.keys import ClientKey, read_named_keys
 from proberoute.router.router import Router
-from proberoute.router.routes import in_route, load_routes
-
-# Routes that differ only in these can share a router, and so a promise.
-_BESIDE_THE_ROUTER = {"models", "passthrough", "shadow", "learn", "spot_checks", "loss_header", "capture"}
+from proberoute.router.routes import load_routes
 
 
 @dataclass(frozen=True)
@@ -28,16 +24,9 @@ class Setup:
     def of(cls, config: RouterConfig, needed_keys: bool | None = None) -> Self:
         """For a reload, give the `needs_keys` of the setup in use."""
         keys = read_named_keys(config.keys, is_reload=needed_keys is not None)
-        configs, routers, settled = {}, {}, dict[str, Router]()
-        for name, (own, probe) in load_routes(config).items():
-            settings = own.model_dump_json(exclude=_BESIDE_THE_ROUTER, exclude_defaults=True)
-            if settings not in settled:
-                try:
-                    settled[settings] = Router.of(own, probe)
-                except ConfigError as error:
-                    raise in_route(name, error) from None
-            configs[name], routers[name] = own, settled[settings]
-        return cls(config, configs, routers, keys, bool(keys or needed_keys))
+        routes = load_routes(config)
+        configs = {name: route.config for name, route in routes.items()}
+        return cls(config, configs, Router.of_routes(routes), keys, bool(keys or needed_keys))
 
     def warm_up(self) -> None:
         """Load the encoder, once for all probes that read the same of it, and try each probe."""
@@ -46,6 +35,17 @@ class Setup:
             kind = probe.card.encoder, probe.card.exact_weights, np.asarray(probe.fingerprint).tobytes()
             vars(probe)["encoder"] = encoders.setdefault(kind, probe.encoder)  # it is a cached_property
             probe.predict(["Warm up."])
+
+    def summary(self, route: str) -> str:
+        """How a route decides, in words. One that learns never routes by the probe in its config."""
+        config, router = self.configs[route], self.routers[route]
+        if not (learn := config.learn):
+            return router.summary
+        return (
+            f"Learning is on: {router.names[router.reference]} answers, except where routing is proven to "
+            f"lose at most {config.policy.loss_limit:.1%} of accuracy. Labels cost up to "
+            f"${learn.daily_cap_usd:g} a day, and keep the text of up to {learn.rate:.0%} of requests."
+        )
 
     @property
     def router(self) -> Router:

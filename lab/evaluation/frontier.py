@@ -8,7 +8,7 @@ import numpy as np
 
 from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, ratio
 from proberoute.probes.prediction import Floats, Ints
-from proberoute.router.policies import CascadePolicy, Policy, ReferencePolicy, UtilityPolicy, decide
+from proberoute.router.policies import REFERENCE_ONLY, CascadePolicy, Policy, UtilityPolicy, decide
 from proberoute.router.promise import Evidence, cost_weights
 
 _THRESHOLDS = 200
@@ -80,7 +80,7 @@ def blind_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
 def outcomes(choices: Iterable[Ints], evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
     """A point for the reference, then one for each way of choosing a backend for every prompt."""
     rows = np.arange(len(evidence.score))
-    reference = decide(ReferencePolicy(), evidence.forecast)
+    reference = decide(REFERENCE_ONLY, evidence.forecast)
     picks = np.array([reference, *(chosen.astype(np.int16) for chosen in choices)], np.int16)
     return Frontier(*(bootstrap.mean(real[rows, picks].T) for real in (evidence.score, evidence.cost_usd)))
 
@@ -88,7 +88,7 @@ def outcomes(choices: Iterable[Ints], evidence: Evidence, bootstrap: Bootstrap) 
 def trace(policies: Sequence[Policy], evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
     """A point for the reference, then one for each policy."""
     scores, costs_usd = np.empty((2, 1 + len(policies), len(evidence.score)))
-    for at, policy in enumerate([ReferencePolicy(), *policies]):
+    for at, policy in enumerate([REFERENCE_ONLY, *policies]):
         scores[at], costs_usd[at] = evidence.under(policy)
     return Frontier(bootstrap.mean(scores.T), bootstrap.mean(costs_usd.T))
 

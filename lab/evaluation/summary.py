@@ -104,7 +104,7 @@ def _steps_to_improve(
 
 
 def _more_labels(router: Router) -> Iterator[str]:
-    promise = router.plans.promise if router.plans else router.promise
+    promise = router.served_promise
     if promise and promise.more_prompts and not router.probe.card.stands_for_any_pair:
         more = float(f"{promise.more_prompts:.2g}")
         yield f"To save more, label about {more:,.0f} more prompts and train again."

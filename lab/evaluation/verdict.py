@@ -130,7 +130,7 @@ def _comparisons(lineup: Lineup, promise: Outcome, rivals: Mapping[str, Rival]) 
         f"{ranged(rivals['utility'].hindsight_saving, percent)}, {others}. These are best cases."
     )
     if (
-        (served := router.plans.promise if router.plans else router.promise)
+        (served := router.served_promise)
         and served.more_prompts
         and not router.probe.card.stands_for_any_pair
     ):

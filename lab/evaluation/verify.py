@@ -24,10 +24,8 @@ from proberoute.learn.fitting.bootstrap import Bootstrap, Figure, figure, interv
 from proberoute.probes.answers.checks import Checks
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.prediction import Bools, Floats, Ints
-from proberoute.router.recorded import Recorded
-from proberoute.router.replay import Script, replay
+from proberoute.router.plans.replay import TOKENS_A_SECOND, PlanEvidence, StepUse, replay
 from proberoute.router.router import Router
-from proberoute.router.tally import TOKENS_A_SECOND, Role, Tally, waits_s
 
 
 @dataclass(frozen=True)
@@ -39,18 +37,6 @@ class CheckSkill:
     auroc: Figure | None
     auroc_over_prompt_alone: Figure | None  # paired, on the same answers
     ece: Figure
-
-
-@dataclass(frozen=True)
-class StepUse:
-    """Shares and means are of all requests."""
-
-    backend: str
-    role: Role
-    max_output_tokens: int | None
-    asked_share: float
-    delivered_share: float
-    cost_usd: float
 
 
 @dataclass(frozen=True)
@@ -97,13 +83,13 @@ def replay_plans(lineup: Lineup, routers: Sequence[tuple[Bools, Router]], chosen
     if not (served.plans and served.checks and lineup.results.responses is not None):
         return None
     blind = [(own, _with_plans(router) if router is not lineup.router else served) for own, router in routers]
-    recipes = [each.plans.recipe for each in (served, *(router for _, router in blind)) if each.plans]
-    drafters = sorted({backend for recipe in recipes for backend in recipe.drafters})
+    menus = [each.plans.menu for each in (served, *(router for _, router in blind)) if each.plans]
+    drafters = sorted({backend for menu in menus for backend in menu.drafters})
     checks = check_unseen(served, lineup.results, lineup.forecast.p_success, drafters)
     every = np.ones(len(chosen), bool)
-    recorded = Recorded.of(evidence_of(lineup, every), checks, served.heads, served.prices, drafters)
-    needed = [each.p_right for each in recorded.verdicts.values()]
-    needed += [recorded.output_tokens[:, served.reference] for recipe in recipes if recipe.cap]
+    recorded = PlanEvidence.of(evidence_of(lineup, every), checks, served.heads, served.prices, drafters)
+    needed = [each.p_right for each in recorded.drafts.values()]
+    needed += [recorded.output_tokens[:, served.reference] for menu in menus if menu.cap]
     if not (rows := lineup.complete & np.isfinite(needed).all(axis=0)).any():
         return None
 
@@ -112,24 +98,13 @@ def replay_plans(lineup: Lineup, routers: Sequence[tuple[Bools, Router]], chosen
     checked, escalated, waits = *np.zeros((2, len(rows))), np.zeros((2, len(rows)))
     for own, router in blind:
         if router.plans and (own := own & rows).any():
-            recipe = router.plans.recipe
-            run = replay(router.plans.policy, script := Script(recipe, recorded.take(own)))
-            score[own], cost_usd[own], waits[:, own] = run.score, run.cost_usd, waits_s(script, run)
-            backend[own] = np.array(recipe.backends)[run.delivered]
-            checked[own] = run.asked[:, : recipe.capped_step].any(axis=1)
+            menu = router.plans.menu
+            run = replay(router.plans.policy, recorded.take(own))
+            score[own], cost_usd[own], waits[:, own] = run.score, run.cost_usd, run.waits_s
+            backend[own] = np.array(menu.backends)[run.delivered]
+            checked[own] = run.asked[:, : menu.capped_step].any(axis=1)
             escalated[own] = run.asked.argmax(axis=1) != run.delivered
-    script = Script(served.plans.recipe, recorded.take(rows))
-    steps = [
-        StepUse(
-            served.names[each.backend],
-            each.role,
-            each.max_output_tokens,
-            each.asked,
-            each.delivered,
-            each.cost_usd,
-        )
-        for each in Tally.of(script, replay(served.plans.policy, script)).steps
-    ]
+    steps = replay(served.plans.policy, recorded.take(rows)).steps(served.names)
     return Planned(rows, score, cost_usd, backend, checked, escalated, waits, checks, steps)
 
 

@@ -16,7 +16,6 @@ from proberoute.engine.route import Route
 from proberoute.engine.trace import Trace
 from proberoute.probes.queue import NoPredictionError
 from proberoute.router.known import is_reasoning_model
-from proberoute.router.moves import next_move
 from proberoute.router.plan import Draft, Move, Plan, direct
 
 CLIENT = "spot_checks"  # in a client key's place, for breakers, pins and spend
@@ -109,7 +108,7 @@ class LabelCalls:
                 break
             drafts.append(replace(draft, step=move.step, hit_cap=hit_cap))
             try:
-                move = next_move(plan, await self._route.read(plan, drafts))
+                move = await self._route.next_move(plan, drafts)
             except NoPredictionError:
                 return self._route.reference.name
         return plan.steps[move.step].backend

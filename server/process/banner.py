@@ -95,17 +95,10 @@ def _facts(setup: Setup) -> Iterator[str]:
 
 
 def _route_facts(setup: Setup, name: str, config: RouterConfig) -> Iterator[str]:
-    if learn := config.learn:
-        yield (
-            f"Learning is on: {_reference(setup, name)} answers, except where routing is proven to lose "
-            f"at most {config.policy.loss_limit:.1%} of accuracy. Labels cost up to "
-            f"${learn.daily_cap_usd:g} a day, and keep the text of up to {learn.rate:.0%} of requests."
-        )
-    else:
-        yield setup.routers[name].summary
+    yield setup.summary(name)
     if config.shadow:
         yield f"Shadow mode: {_reference(setup, name)} answers, and routing is only recorded."
-    if (spot := config.spot_checks) and not learn:
+    if (spot := config.spot_checks) and not config.learn:
         share = f"{spot.rate * 100:g}%" if spot.rate else "a sample"
         yield f"Spot checks: {share} of cheap answers, ${spot.daily_cap_usd:g} a day."
 

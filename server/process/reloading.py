@@ -8,6 +8,7 @@ from queue import Empty, SimpleQueue
 
 from proberoute.engine.logs import log, log_bug
 from proberoute.probes.errors import ProberouteError
+from proberoute.router.config import AUTO
 from proberoute.server.setup import Setup
 
 
@@ -54,6 +55,7 @@ def describe(error: Exception) -> str:
 
 def log_reloaded(setup: Setup) -> None:
     router = setup.router
-    own = {"probe": router.probe.version, "backends": router.names, "policy": router.summary}
+    probe = "learned" if setup.config.learn else router.probe.version
+    own = {"probe": probe, "backends": router.names, "policy": setup.summary(AUTO)}
     keys = {key.name: len(key.digests) for key in setup.named_keys}  # 0: revoked
     log("reloaded", **own, routes=list(setup.routers), keys=keys)

@@ -13,8 +13,8 @@ from proberoute.learn.monitor import pace
 from proberoute.learn.monitor.grading import Grading
 from proberoute.learn.monitor.ledger import take_in
 from proberoute.learn.standing import standing_of
-from proberoute.router.course import FITS, Course, Prospects, Trial, z_for
-from proberoute.router.promise import is_within
+from proberoute.router.course import FITS, Course, Trial, z_for
+from proberoute.router.promise import Outlook, is_within
 from proberoute.router.watching import Check, Findings, Routed, Subject
 from proberoute.store.spot_checks import Watch
 
@@ -134,15 +134,15 @@ def test_a_second_opinion_is_kept_only_if_labels_stay_cheap(second_usd, dropped)
 def test_a_version_serves_only_if_it_saves_more():
     course = Course(started=0)
     promoted = [
-        course.add_fit(100, Prospects(labels=100, saving=saving), 0) for saving in (0, 0.3, 0.2, 0.305, 0.4)
+        course.add_fit(100, Outlook(prompts=100, saving=saving), 0) for saving in (0, 0.3, 0.2, 0.305, 0.4)
     ]
     assert promoted == [False, True, False, False, True] and (course.version, course.saving) == (2, 0.4)
 
 
 def test_it_labels_only_while_that_pays_and_says_so():
     course, traffic = Course(started=0, labels=2000), Findings(limit=0.01, requests=1500)
-    outlook = Prospects(
-        labels=2000, saving=0.5, more_labels=2000, saving_with_more=0.56, savings_by_limit={0.02: 0.6}
+    outlook = Outlook(
+        prompts=2000, saving=0.5, more_prompts=2000, saving_with_more=0.56, savings_by_limit={0.02: 0.6}
     )
     course.add_fit(2000, outlook, 0)
     course.review(traffic, DAY_S)
@@ -159,13 +159,13 @@ def test_it_labels_only_while_that_pays_and_says_so():
 
 def test_a_rollback_to_a_broken_version_claims_no_saving_and_blocks_no_new_one():
     course = Course(started=0)
-    course.add_fit(200, Prospects(labels=200, saving=0.9), 0)
+    course.add_fit(200, Outlook(prompts=200, saving=0.9), 0)
     course.retreat(1)
-    course.add_fit(100, Prospects(labels=100, saving=0.1), 2)
+    course.add_fit(100, Outlook(prompts=100, saving=0.1), 2)
     course.roll_back(1, 3)
     assert standing_of(Watch(Findings(), course), {}).sentence.startswith("Version 1 broke the promise")
     course.is_held = False
-    assert course.saving == 0 and course.add_fit(200, Prospects(labels=200, saving=0.2), 4)
+    assert course.saving == 0 and course.add_fit(200, Outlook(prompts=200, saving=0.2), 4)
 
 
 def test_the_next_fit_is_never_said_to_be_at_a_count_already_passed():
@@ -175,7 +175,7 @@ def test_the_next_fit_is_never_said_to_be_at_a_count_already_passed():
 
 def test_one_unlucky_fit_does_not_end_the_learning():
     course = Course(started=0, labels=1400, saving=0.29)
-    course.add_fit(1400, Prospects(labels=1400, saving=0.16, more_labels=1400, saving_with_more=0.28), 0)
+    course.add_fit(1400, Outlook(prompts=1400, saving=0.16, more_prompts=1400, saving_with_more=0.28), 0)
     course.review(Findings(requests=3000), DAY_S)
     assert course.is_labelling
 

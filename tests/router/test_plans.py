@@ -17,16 +17,15 @@ from proberoute.lab.tables import read_results
 from proberoute.learn import checks
 from proberoute.learn.progress import quiet
 from proberoute.probes.prediction import Prediction
-from proberoute.router.moves import next_move
+from proberoute.router.config import parse_config
 from proberoute.router.plan import Draft, Move, Step
+from proberoute.router.plans.replay import PlanEvidence, replay
+from proberoute.router.plans.search import MenuSearch
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price
 from proberoute.router.promise import Z_95, Evidence
-from proberoute.router.recorded import Recorded
-from proberoute.router.replay import Script, replay
 from proberoute.router.router import Offer, Router
-from proberoute.router.search import find_recipe
-from proberoute.router.shortlist import Shortlist
+from proberoute.router.routes import LoadedRoute
 from tests.lab.evaluation_cases import Case, table_of
 
 PRICES = {"a": Price(input=1, output=1), "b": Price(input=1, output=1), "strong": Price(input=40, output=40)}
@@ -110,7 +109,7 @@ def follow(router, plan, answers, params=None, **draft):
                 move.step, "Question", params or {}, "" if hit_cap else text, billed, hit_cap=hit_cap, **draft
             )
         )
-        move = next_move(plan, router.read(plan, drafts))
+        move = router.next_move(plan, drafts)
     return asked, plan.steps[move.step]
 
 
@@ -132,6 +131,31 @@ def test_a_runaway_is_cut_at_the_cap_and_never_delivered(router):
     assert (asked[-1].backend, delivered.check) == ("strong", "whole") and asked[-1].max_output_tokens < 1000
 
 
+def test_a_draft_that_loops_is_cut_though_none_did_in_training(router):
+    looping = {"a": (said(1), 50_000), "b": (said(1), 50_000), "strong": (said(1), 100)}
+    asked, delivered = follow(router, router.plan(prediction(), 7), looping)
+    assert asked[0].check and asked[0].max_output_tokens == 1024 and delivered.backend == "strong"
+
+
+def test_few_prompts_prove_single_calls_unless_plans_are_asked_for(learned):
+    few = learned[0].resting_on(np.arange(700) < 100)
+    assert not Router(few, OFFERS).plans and Router(few, OFFERS, verify=True).plans
+
+
+def test_routes_that_differ_only_in_their_limit_share_the_fits_and_get_the_same_plans(router):
+    backends = [
+        {"name": name, "base_url": "http://127.0.0.1:1/v1", "model": name, "price": price}
+        for name, price in PRICES.items()
+    ]
+    config = parse_config(
+        {"backends": backends, "routes": {"loose": {"policy": {"max_quality_loss": 0.02}}}}, ""
+    )
+    routes = {name: LoadedRoute(config.of_route(name), router.probe) for name in config.route_names}
+    strict, loose = (each.plans for each in Router.of_routes(routes).values())
+    assert loose.policy.regressions is strict.policy.regressions
+    assert strict.promise.saving != loose.promise.saving == router.plans.promise.saving
+
+
 def test_a_cap_is_learned_from_tokens_alone(tmp_path):
     probe, _ = trained(tmp_path, lambda table: table.drop("response"))
     capped, stand_in = Router(probe, OFFERS).plan(prediction(), 7).steps
@@ -151,19 +175,19 @@ def test_tokens_that_may_have_been_counted_from_the_text_allow_no_cap(tmp_path, 
 
 def test_a_cap_that_the_client_undercuts_is_dropped_and_nothing_else_changes(router):
     plan = router.plan(prediction(), 7, max_output_tokens=50)
-    assert plan.steps[2:] == (Step("strong"),) and plan.steps[:2] == router.plan(prediction(), 7).steps[:2]
+    drafts = [replace(step, max_output_tokens=None) for step in router.plan(prediction(), 7).steps[:2]]
+    assert plan.steps == (*drafts, Step("strong"))
     assert follow(router, plan, answers(said(1), said(2)))[1] == Step("strong")
 
 
 def test_replay_and_the_live_moves_agree_on_new_prompts(router, tmp_path):
     texts, scores, rest = columns(60, seed=1)
     results = read(tmp_path, table_of(texts, scores, **rest))
-    forecast, recipe = router.forecast(prediction(60)), router.plans.recipe
-    seen = check_unseen(router, results, forecast.p_success, recipe.drafters)
+    forecast, menu = router.forecast(prediction(60)), router.plans.menu
+    seen = check_unseen(router, results, forecast.p_success, menu.drafters)
     evidence = Evidence(forecast, results.score, router.cost_usd(results.input_tokens, results.output_tokens))
     run = replay(
-        router.plans.policy,
-        Script(recipe, Recorded.of(evidence, seen, router.heads, router.prices, recipe.drafters)),
+        router.plans.policy, PlanEvidence.of(evidence, seen, router.heads, router.prices, menu.drafters)
     )
     plan = router.plan(prediction(), 7)
     for row in range(60):
@@ -190,8 +214,8 @@ def test_a_draft_that_is_cut_off_or_empty_sends_the_request_to_the_reference_wit
 def test_an_answer_that_the_table_marks_as_cut_off_is_replayed_as_a_failure(tmp_path):
     cut = pl.when((pl.col("model") != "strong") & (pl.col("id") % 2 == 0)).then(pl.lit("length"))
     probe, _ = trained(tmp_path, lambda table: table.with_columns(finish_reason=cut), runaways=0)
-    steps = Router(probe, OFFERS, policy=PolicyConfig(cost_weight=100), verify=True).plans.tally.steps
-    assert sum(step.delivered for step in steps if step.role in ("draft", "second opinion")) <= 0.5
+    steps = Router(probe, OFFERS, policy=PolicyConfig(cost_weight=100), verify=True).plans.steps
+    assert sum(step.delivered_share for step in steps if step.role in ("draft", "second opinion")) <= 0.5
 
 
 def test_log_probabilities_are_used_where_the_table_has_them_and_are_then_needed(tmp_path):
@@ -232,7 +256,7 @@ def test_what_plans_were_not_tested_on_is_one_call(router, learned):
 
 
 def test_a_short_wait_leaves_no_time_for_drafts(learned):
-    assert not Router(learned[0], OFFERS, max_wait_s=0.5).plans.recipe.drafters
+    assert not Router(learned[0], OFFERS, max_wait_s=0.5).plans.menu.drafters
 
 
 def test_a_router_with_plans_can_be_sent_to_a_worker(router):
@@ -253,8 +277,8 @@ def test_evaluate_and_its_comparison_report_what_plans_would_serve(learned):
 def test_a_choice_among_near_ties_makes_the_test_stricter():
     def z(name):
         world = WORLDS[name]
-        drafters, recorded = tuple(range(world.drafters)), draw(world, 600, np.random.default_rng(0))[0]
-        return find_recipe(recorded, Shortlist(drafters, drafters, False, np.arange(600)), 3000, 0.01)[1]
+        recorded = draw(world, 600, np.random.default_rng(0))[0]
+        return MenuSearch(recorded, list(range(world.drafters)), False, 30).best_menu(0.01)[1]
 
     assert z("five equal drafters, useless checks") > 1.9 > Z_95 == z("one drafter, a good check")
 

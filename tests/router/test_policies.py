@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proberoute.router.policies import CascadePolicy, Forecast, ReferencePolicy, UtilityPolicy, decide
+from proberoute.router.policies import REFERENCE_ONLY, CascadePolicy, Forecast, UtilityPolicy, decide
 
 
 def forecast(p_success, cost_usd, eligible=True, familiar=True, reference=-1):
@@ -49,7 +49,7 @@ def test_the_cost_cap_keeps_a_long_hard_request_on_the_reference():
 @given(st.integers(0, 999), st.integers(1, 20), st.floats(0, 1))
 def test_no_policy_picks_a_backend_that_cannot_serve_the_request(seed, backends, dial):
     given = random_forecast(seed, backends)
-    for policy in (UtilityPolicy(dial * 5), CascadePolicy(dial), ReferencePolicy()):
+    for policy in (UtilityPolicy(dial * 5), CascadePolicy(dial), REFERENCE_ONLY):
         assert given.eligible[np.arange(40), decide(policy, given)].all()
 
 

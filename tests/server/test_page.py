@@ -6,7 +6,8 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from proberoute.router.course import Course, Prospects
+from proberoute.router.course import Course
+from proberoute.router.promise import Outlook
 from proberoute.router.watching import Check, Findings
 from proberoute.store.schema import requests
 from proberoute.store.spot_checks import Watch, changing
@@ -109,7 +110,7 @@ def test_a_retreat_comes_first_with_its_loss_and_a_named_key_is_not_told_the_vol
         Findings(since=now, limit=0.01, requests=987, cheap_requests=987), Course(started=now, labels=987)
     )
     with rig.store.database.transaction() as store, changing(store, "", "auto", blank, now + 60) as watch:
-        watch.course.add_fit(987, Prospects(labels=987, saving=0.4), now - 60)
+        watch.course.add_fit(987, Outlook(prompts=987, saving=0.4), now - 60)
         watch.course.retreat(now)
         for number in range(987):
             watch.findings.add_check(Check(gap=number % 7 == 0, probability=1))

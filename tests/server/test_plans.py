@@ -18,7 +18,7 @@ LIMIT_FIELDS = {CHAT: "max_tokens", "/responses": "max_output_tokens", "/message
 def planned(start, monkeypatch):
     """Starts a gateway that gives every routed request these steps. It delivers the first right draft."""
 
-    def next_move(plan, drafts):
+    def next_move(router, plan, drafts):
         good = (each for each in drafts if not each.hit_cap and "wrong" not in each.text)
         if (draft := next(good, None)) or (drafts[-1].hit_cap and (draft := drafts[0]) is not drafts[-1]):
             return Move(draft.step, delivers=True)
@@ -26,11 +26,15 @@ def planned(start, monkeypatch):
 
     def planned(*steps, **settings):
         monkeypatch.setattr(Router, "plan", lambda *_, **__: Plan(steps, "routed"))
-        monkeypatch.setattr(Router, "read", lambda _, plan, drafts: list(drafts))
-        monkeypatch.setattr("proberoute.engine.execute.next_move", next_move)
+        monkeypatch.setattr(Router, "next_move", next_move)
         return start(reference="strong", **settings)
 
     return planned
+
+
+def test_a_cap_that_would_pass_the_context_window_is_not_sent(planned):
+    rig = planned(Step("cheap", CAP, "whole"), Step("strong"), cheap={"context_window": CAP})
+    assert route_of(rig.ask())[0] == "cheap" and "max_tokens" not in rig.cheap.seen[0].body
 
 
 def cut_off(path, streams):

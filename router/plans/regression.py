@@ -1,4 +1,4 @@
-"""Small logistic and Poisson regressions, quick enough to fit when the gateway starts."""
+"""Small regressions, quick enough to fit when the gateway starts."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -68,3 +68,13 @@ def _means(linear: Floats, chances: int) -> Floats:
     means: Floats = np.exp(np.clip(linear, -20, 5))
     means[:, :chances] /= 1 + means[:, :chances]
     return means
+
+
+def least_squares(features: Floats, target: Floats) -> Floats:
+    """Slopes for (features, rows). The first feature is a constant; others that hardly vary get no weight."""
+    centre = features[1:].mean(axis=1)
+    varying = features[1:] - centre[:, None]
+    gram = varying @ varying.T
+    gram += np.diag(1e-3 * gram.diagonal() + 1e-8 * len(target))
+    slopes = np.linalg.solve(gram, varying @ target)
+    return np.append(target.mean() - centre @ slopes, slopes)
