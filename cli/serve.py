@@ -38,8 +38,7 @@ def serve(
 
     from proberoute.router.config import RouterConfig, load_config
     from proberoute.router.presets import missing_key_note, pair_config
-    from proberoute.server.process.reloading import Hangups
-    from proberoute.server.process.serving import require_keys, reserved_port, run_gateway
+    from proberoute.server.process.running import Hangups, require_keys, reserved_port, run_gateway
     from proberoute.server.process.workers import run_workers
 
     if not config:  # before the embedded models are fetched

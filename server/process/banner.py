@@ -6,8 +6,6 @@ import socket
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
-from proberoute.backends.apis.api import Api, Json
 from proberoute.backends.backend import shares_state
 from proberoute.router.config import AUTO, BackendConfig, RouterConfig
 from proberoute.router.keys import KEYS_VARIABLE, ClientKey, client_keys
@@ -45,21 +43,18 @@ def _learns(config: RouterConfig) -> bool:
 
 
 def banner(setup: Setup, listener: socket.socket, note: str | None) -> str:
-    url, reference = _url_of(listener), setup.configs[AUTO].backends[setup.router.reference]
-    facts = [*_facts(setup), *filter(None, [note])]
-    return (
-        f"proberoute is ready at {url}\n"
-        f"See what it saves at {url.removesuffix('v1')}\n\n"
-        + "".join(f"  {fact}\n" for fact in facts)
-        + "\nTry it. The x-proberoute-* headers give the backend, the reason and the estimated saving:\n\n"
-        + _example(url, reference, setup)
-    )
-
-
-def _url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
+    root = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+    key = f' -H "authorization: Bearer {secret}"' if (secret := _key_in_a_shell(setup)) else ""
+    example = {"model": AUTO, "messages": [{"role": "user", "content": EXAMPLE_QUESTION}]}
+    return (
+        f"proberoute is ready at {root}v1\nSee what it saves at {root}\n\n"
+        + "".join(f"  {fact}\n" for fact in (*_facts(setup), note) if fact)
+        + "\nTry it. The x-proberoute-* headers give the backend, the reason and the estimated saving:\n\n"
+        f"  curl -i {root}v1/chat/completions -H 'content-type: application/json'{key} \\\n"
+        f"    -d '{json.dumps(example)}'\n"
+    )
 
 
 def _facts(setup: Setup) -> Iterator[str]:
@@ -138,18 +133,3 @@ def _key_in_a_shell(setup: Setup) -> str:
         return ""
     own = min(working, key=lambda each: each.route is not None)
     return f"${{{own.key_env}%%,*}}" if own.key_env else f"$(head -n 1 {shlex.quote(str(own.key_file))})"
-
-
-def _example(url: str, reference: BackendConfig, setup: Setup) -> str:
-    turns = [{"role": "user", "content": EXAMPLE_QUESTION}]
-    bodies: dict[Api, Json] = {
-        CHAT: {"messages": turns},
-        MESSAGES: {"messages": turns, "max_tokens": 1000},
-        RESPONSES: {"input": EXAMPLE_QUESTION},
-    }
-    api = next(api for api in bodies if api.name in (reference.apis or reference.host.apis))
-    key = f' -H "authorization: Bearer {secret}"' if (secret := _key_in_a_shell(setup)) else ""
-    return (
-        f"  curl -i {url}{api.path} -H 'content-type: application/json'{key} \\\n"
-        f"    -d '{json.dumps({'model': AUTO, **bodies[api]})}'\n"
-    )

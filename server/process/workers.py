@@ -10,7 +10,6 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -19,13 +18,18 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from proberoute.engine.logs import log, writing_logs
 from proberoute.probes.errors import ConfigError, ProberouteError
-from proberoute.router.config import RouterConfig
 from proberoute.router.keys import client_keys
 from proberoute.server.metrics import SHARED_FOLDER_VARIABLE
 from proberoute.server.process.banner import banner
-from proberoute.server.process.listening import bound_socket
-from proberoute.server.process.reloading import Hangups, describe, log_reloaded, logging_failure
-from proberoute.server.process.serving import Switch, exit_on_sigterm, first_setup, serve
+from proberoute.server.process.running import (
+    Hangups,
+    ReadConfig,
+    describe,
+    exit_on_sigterm,
+    first_setup,
+    log_reloaded,
+)
+from proberoute.server.process.serving import Server, Switch, bound_socket
 from proberoute.server.rates import SharedRates
 from proberoute.server.service import Service
 from proberoute.server.setup import Setup
@@ -34,11 +38,7 @@ _RETRY_S = 5  # between attempts to start a worker that cannot load
 
 
 def run_workers(
-    count: int,
-    read_config: Callable[[], RouterConfig],
-    reserved: socket.socket,
-    hangups: Hangups,
-    note: str | None = None,
+    count: int, read_config: ReadConfig, reserved: socket.socket, hangups: Hangups, note: str | None
 ) -> None:
     if sys.platform != "linux":
         raise ConfigError("--workers needs Linux, whose kernel shares a port evenly between processes")
@@ -50,9 +50,9 @@ def run_workers(
         workers: list[Worker] = []
         try:
             workers += (Worker(address) for _ in range(count))
-            _require(workers, setup)
+            _order(workers, setup)
             bound_socket(*address).close()  # or we would share the port with a gateway that started since
-            _require(workers, True)
+            _order(workers, True)
             print(banner(setup, reserved, note), flush=True)
             while True:
                 if hangups.wait(0.5):
@@ -74,7 +74,7 @@ def run_workers(
 
 class Worker:
     def __init__(self, address: tuple[str, int]) -> None:
-        self._pipe, theirs = multiprocessing.Pipe()
+        self.pipe, theirs = multiprocessing.Pipe()
         self.process = multiprocessing.get_context("spawn").Process(
             target=_work, args=(theirs, address), daemon=True
         )
@@ -84,50 +84,50 @@ class Worker:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
         theirs.close()
 
-    def tell(self, message: Setup | bool) -> None:
-        with suppress(OSError):  # `problem` reports it
-            self._pipe.send(message)
-
-    def problem(self) -> str | None:
+    def answer(self) -> str | None:
+        """What went wrong, if anything."""
         try:
-            answer: str | None = self._pipe.recv()
+            problem: str | None = self.pipe.recv()
         except (EOFError, OSError):
             return "a worker ended while it was loading; the machine may be short of memory"
-        return answer
+        return problem
 
 
-def _ask(workers: list[Worker], message: Setup | bool) -> str | None:
+def _order(workers: list[Worker], message: Setup | bool) -> None:
+    """A Setup is to be loaded. Then True has them serve it, and False has them drop it."""
     for worker in workers:
-        worker.tell(message)
-    return next(filter(None, [worker.problem() for worker in workers]), None)
+        with suppress(OSError):  # its answer will say so
+            worker.pipe.send(message)
+    if problems := [problem for worker in workers if (problem := worker.answer())]:
+        raise ProberouteError(problems[0])
 
 
-def _require(workers: list[Worker], message: Setup | bool) -> None:
-    if problem := _ask(workers, message):
-        raise ProberouteError(problem)
-
-
-def _reload(workers: list[Worker], read_config: Callable[[], RouterConfig], in_use: Setup) -> Setup:
+def _reload(workers: list[Worker], read_config: ReadConfig, in_use: Setup) -> Setup:
     living = [worker for worker in workers if worker.process.is_alive()]
-    with logging_failure("reload_refused"):
+    try:
         setup = Setup.of(read_config(), in_use.needs_keys)
-        _require(living, setup)
-        _ask(living, True)  # one that has just died is replaced with this setup
+        _order(living, setup)
+    except Exception as error:  # whatever went wrong, the gateway goes on
+        setup, problem = in_use, describe(error)
+    with suppress(ProberouteError):  # one that has just died is replaced, with this setup
+        _order(living, setup is not in_use)
+    if setup is in_use:
+        log("reload_refused", error=problem)
+    else:
         log_reloaded(setup)
-        return setup
-    _ask(living, False)
-    return in_use
+    return setup
 
 
 def _replace(dead: Worker, new: Worker, setup: Setup) -> None:
     log("worker_ended", pid=dead.process.pid, exit_code=dead.process.exitcode)
     mark_process_dead(dead.process.pid)  # type: ignore[no-untyped-call]  # its counters stay in the sums
-    with logging_failure("worker_cannot_start"):
-        _require([new], setup)
-        _require([new], True)
-        return
-    new.process.kill()
-    time.sleep(_RETRY_S)
+    try:
+        _order([new], setup)
+        _order([new], True)
+    except ProberouteError as error:
+        log("worker_cannot_start", error=str(error))
+        new.process.kill()
+        time.sleep(_RETRY_S)
 
 
 def _work(pipe: Connection, address: tuple[str, int]) -> None:
@@ -157,6 +157,6 @@ def _work(pipe: Connection, address: tuple[str, int]) -> None:
     with suppress(EOFError, OSError), writing_logs():
         take_orders(service.switch)
         try:
-            serve(service, bound_socket(*address, shared=True), follow_parent)
+            Server(service, bound_socket(*address, shared=True)).run_beside(follow_parent)
         except ConfigError as error:
             pipe.send(str(error))

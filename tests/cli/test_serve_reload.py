@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from proberoute.probes.errors import ConfigError
-from proberoute.server.process.listening import bound_socket
+from proberoute.server.process.serving import bound_socket
 from tests.cli.gateway_process import COMMAND, environment, serving
 from tests.probes.planted import planted_probe
 from tests.server import replies

@@ -13,8 +13,7 @@ import uvloop
 
 from proberoute.server import exchange
 from proberoute.server.process import connection
-from proberoute.server.process.listening import Server, bound_socket, listen
-from proberoute.server.process.serving import uvicorn_config
+from proberoute.server.process.serving import Server, bound_socket, listen
 from proberoute.store.schema import requests
 from tests.server import replies
 from tests.server.mock_backend import HANG, answer, stream
@@ -78,7 +77,7 @@ def test_a_stream_that_nobody_reads_ends_and_is_recorded(rig, monkeypatch):
 
 def test_a_busy_gateway_takes_all_waiting_connections_in_a_few_turns(rig):
     async def serve(listener, clients):
-        server = Server(uvicorn_config(rig._service), listener)
+        server = Server(rig._service, listener)
         server.config.load()
         server.lifespan = server.config.lifespan_class(server.config)
         await server.startup([listener])
