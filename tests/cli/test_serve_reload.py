@@ -93,8 +93,20 @@ def site(tmp_path):
         loop.run(backend.stop())
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_sighup_drops_no_request_and_a_bad_file_changes_nothing(site, tmp_path, workers):
+def test_one_process_reloads(site, tmp_path):
+    with site.serving(1):
+        sighup_drops_no_request_and_a_bad_file_changes_nothing(site, tmp_path, 1)
+
+
+def test_workers_reload_are_replaced_and_drain(site, tmp_path):
+    """One gateway for all three, since each process takes seconds to start."""
+    with site.serving(2):
+        sighup_drops_no_request_and_a_bad_file_changes_nothing(site, tmp_path, 2)
+        a_dead_worker_is_replaced_from_the_last_good_config_and_its_counts_stay(site)
+        sigterm_lets_a_stream_finish_and_leaves_no_worker(site)
+
+
+def sighup_drops_no_request_and_a_bad_file_changes_nothing(site, tmp_path, workers):
     probe = planted_probe(tmp_path / "probe")
     damaged = shutil.copytree(probe, tmp_path / "damaged")
     (damaged / "probe.safetensors").write_bytes(b"half")
@@ -105,7 +117,7 @@ def test_sighup_drops_no_request_and_a_bad_file_changes_nothing(site, tmp_path, 
             statuses.append(site.ask(model="strong").status_code)
 
     site.cheap.will(answer(replies.response()), stream(chunk(content="Hi"), finish, chunk("stop"), DONE))
-    with site.serving(workers), ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool:
         site.ask(path="/responses", model="cheap")
         body = request_body(model="cheap", stream=True)
         with site.http.stream("POST", site.url + CHAT, json=body) as open_stream:
@@ -136,30 +148,28 @@ def test_sighup_drops_no_request_and_a_bad_file_changes_nothing(site, tmp_path, 
         assert (site.metric("last_reload_successful"), site.metric("workers")) == (0, workers)
 
 
-def test_a_dead_worker_is_replaced_from_the_last_good_config_and_its_counts_stay(site):
-    with site.serving(2):
-        for _ in range(20):
-            site.ask(path="/responses", model="cheap")
-        eventually(lambda: site.metric("requests_total") == 20)
-        site.config.write_text("backends: [")
-        (dead := site.workers()[0]).kill()
-        eventually(lambda: any(line.get("pid") == dead.pid for line in site.log))
-        eventually(lambda: sum(map(listening, site.workers())) == 2)
-        assert route_of(site.ask(HARD, "/responses", previous_response_id="resp_1"))[0] == "cheap"
-        eventually(lambda: (site.metric("requests_total"), site.metric("workers")) == (21, 2))
+def a_dead_worker_is_replaced_from_the_last_good_config_and_its_counts_stay(site):
+    before = site.metric("requests_total")
+    site.config.write_text("backends: [")
+    (dead := site.workers()[0]).kill()
+    eventually(lambda: any(line.get("pid") == dead.pid for line in site.log))
+    eventually(lambda: sum(map(listening, site.workers())) == 2)
+    assert route_of(site.ask(HARD, "/responses", previous_response_id="resp_1"))[0] == "cheap"
+    eventually(lambda: (site.metric("requests_total"), site.metric("workers")) == (before + 1, 2))
+    with pytest.raises(ConfigError, match="choose another --port"):  # a second gateway may not join in
+        bound_socket("127.0.0.1", urlsplit(site.url).port)
 
-        with pytest.raises(ConfigError, match="choose another --port"):  # a second gateway may not join in
-            bound_socket("127.0.0.1", urlsplit(site.url).port)
 
-        finish, children = threading.Event(), site.workers()
-        site.cheap.will(stream(chunk(content="Hi"), finish, chunk("stop"), DONE))
-        with site.http.stream("POST", site.url + CHAT, json=request_body(model="cheap", stream=True)) as last:
-            site.process.terminate()
-            eventually(lambda: not any(map(listening, children)))
-            finish.set()
-            assert last.read().endswith(DONE)
-        assert site.process.wait(20) == 0
-        assert not any(child.is_running() for child in children)
+def sigterm_lets_a_stream_finish_and_leaves_no_worker(site):
+    finish, children = threading.Event(), site.workers()
+    site.cheap.will(stream(chunk(content="Hi"), finish, chunk("stop"), DONE))
+    with site.http.stream("POST", site.url + CHAT, json=request_body(model="cheap", stream=True)) as last:
+        site.process.terminate()
+        eventually(lambda: not any(map(listening, children)))
+        finish.set()
+        assert last.read().endswith(DONE)
+    assert site.process.wait(20) == 0
+    assert not any(child.is_running() for child in children)
 
 
 def listening(process):
