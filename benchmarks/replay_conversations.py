@@ -22,6 +22,8 @@ from benchmarks.replay_gateway import Backends, Json, Running, Table, gateway, r
 CONVERSATIONS, TURNS, TOOL_CALLS = 150, 5, 4
 CACHED_SHARE = 0.1  # of the price of a fresh token
 SMALLEST_CACHED = 1024
+# About 3,000 tokens. They must read as prose, or the gateway would score them as part of the question.
+DOCUMENTS = "The town lies on the river, and its old market is known for wool. " * 180
 TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}]
 
 
@@ -68,7 +70,7 @@ def turns_of(kind: str, table: Table, chance: random.Random) -> Iterator[tuple[i
     for row in chance.sample(range(len(table.results)), TURNS if kind == "multi-turn" else 1):
         question = table.results.prompts.texts[row]
         if kind == "retrieval":
-            question = f"<documents>{filler(3000, chance)}</documents>\n\n{question}"
+            question = f"<documents>{DOCUMENTS}</documents>\n\n{question}"
         yield row, [{"role": "user", "content": question}]
 
 

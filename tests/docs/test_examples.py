@@ -72,7 +72,7 @@ def test_a_page_can_be_followed_from_top_to_bottom(page, reader):
 def test_the_readmes_example_goes_to_both_embedded_models_and_they_stop_with_the_gateway(capsys):
     start, example, *_ = blocks("README.md")
     assert start.commands[0].partition("#")[0].strip() == "uv run proberoute serve"
-    with serving() as (process, url, banner):
+    with serving(OMP_NUM_THREADS="1") as (process, url, banner):
         exec(example.text.replace(f"{GATEWAY}/v1", url), {})
         children = psutil.Process(process.pid).children()
     printed = capsys.readouterr().out
