@@ -12,9 +12,9 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 
-from proberoute.lab import features
-from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import read_results, write_table
+from proberoute.lab.train import training_examples
+from proberoute.learn import features
 from proberoute.learn.answers import graded_answers, start_of
 from proberoute.probes.answers.descriptor import Answer, describe
 from proberoute.probes.encoder import Encoder

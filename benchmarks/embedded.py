@@ -16,8 +16,8 @@ import psutil
 
 from proberoute.backends.embedded import REVISIONS
 from proberoute.backends.embedded.launch import embedded_models
-from proberoute.lab.quiz.generate import generate_prompts
-from proberoute.lab.quiz.grade import grade
+from scripts.quiz.generate import generate_prompts
+from scripts.quiz.grade import grade
 
 QUIZ = generate_prompts(100, seed=7).to_dicts()  # the shipped probe learned from seed 0
 

@@ -12,9 +12,9 @@ import numpy as np
 from benchmarks import public_sets
 from benchmarks.public_sets import cell, print_row
 from proberoute.lab.evaluation.baselines import tfidf_prediction
-from proberoute.lab.features import cached_states
 from proberoute.lab.predict import predict
-from proberoute.lab.train import train_probe
+from proberoute.learn.features import cached_states
+from proberoute.learn.fit import fit_probe
 from proberoute.learn.fitting import metrics
 from proberoute.learn.fitting.bootstrap import Bootstrap
 from proberoute.probes.encoder import Encoder
@@ -54,7 +54,7 @@ def main(data: Path) -> None:
         for depth in depths:
             encoder = Encoder(pin_encoder(f"HuggingFaceTB/{name}", depth))
             cached_states(encoder, texts, encoder.spec.layers[-1:])
-            probe = train_probe(examples, encoder)
+            probe = fit_probe(examples, encoder)
             auroc, apgr = quality(predict(probe, texts))
             layers = f"{probe.card.encoder.depth} of {depth} tried"
             figures = (cell(draws, 1, 3) for draws in (auroc, apgr, apgr - baseline[1]))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scipy.stats import binomtest
 
-from proberoute.lab.grading.number import grade_number
+from proberoute.lab.grading.rules import grade_number
 
 
 def main() -> None:

@@ -13,9 +13,9 @@ import numpy as np
 
 from benchmarks import public_sets
 from benchmarks.public_sets import cell, print_row
-from proberoute.lab.features import cached_states
 from proberoute.lab.predict import predict
-from proberoute.lab.train import train_probe
+from proberoute.learn.features import cached_states
+from proberoute.learn.fit import fit_probe
 from proberoute.learn.fitting.bootstrap import Bootstrap
 from proberoute.learn.fitting.metrics import aurocs, mean_over_models
 from proberoute.probes.encoder import Encoder
@@ -28,11 +28,11 @@ def main(data: Path) -> None:
     fp32 = Encoder(int8.spec)
     fp32.engine = Fp32Engine(fp32.checkpoint, fp32.spec)
 
-    probes = {"int8": train_probe(examples, int8)}
+    probes = {"int8": fit_probe(examples, int8)}
     # The fp32 features get a cache of their own.
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, PROBEROUTE_CACHE=cache):
         cached_states(fp32, texts)
-        probes["fp32"] = train_probe(examples, fp32)
+        probes["fp32"] = fit_probe(examples, fp32)
         predictions = {(name, "fp32"): predict(probe, texts) for name, probe in probes.items()}
     predictions |= {(name, "int8"): predict(probe, texts) for name, probe in probes.items()}
 

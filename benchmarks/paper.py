@@ -17,11 +17,11 @@ import typer
 
 from proberoute.lab.evaluation.baselines import length_prediction, tfidf_prediction
 from proberoute.lab.evaluation.difficulty import compare_difficulty
-from proberoute.lab.examples import training_examples
 from proberoute.lab.predict import predict_unseen
-from proberoute.lab.statistics.wording import decimal, ranged
 from proberoute.lab.tables import Results, read_results
-from proberoute.lab.train import train_probe
+from proberoute.lab.train import training_examples
+from proberoute.lab.wording import decimal, ranged
+from proberoute.learn.fit import fit_probe
 from proberoute.learn.fitting import metrics
 from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, interval
 from proberoute.probes.encoder import Encoder
@@ -43,13 +43,13 @@ def main(data: Path) -> None:
     for name in ("pika-math", "pika-aime"):
         extras = pl.read_parquet(data / f"{name}.extras.parquet")
         rates = read_results(data / f"{name}.parquet")
-        probe = train_probe(training_examples(rates), encoder, starter)
+        probe = fit_probe(training_examples(rates), encoder, starter)
         compare(f"{name}, success rate", reported(rates), rates, probe, extras, "paper_probe", RATE)
 
         voters = sorted(set(extras.drop_nulls("maj_correct")["model"]))
         votes = read_results(data / f"{name}.parquet", voters)
         votes = replace(votes, score=aligned(extras, "maj_correct", votes))
-        vote_probe = train_probe(training_examples(votes), encoder, starter)
+        vote_probe = fit_probe(training_examples(votes), encoder, starter)
         compare(f"{name}, Maj@8", reported(votes), votes, vote_probe, extras, "paper_probe_maj", VOTE)
         compare_with_people(name, reported(rates), probe, extras)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binomtest
 
-from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import Results, read_results
-from proberoute.lab.train import train_probe
+from proberoute.lab.train import training_examples
 from proberoute.learn.examples import Examples
+from proberoute.learn.fit import fit_probe
 from proberoute.learn.fitting.bootstrap import interval
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.hashing import prompt_hashes
@@ -65,7 +65,7 @@ def default_encoder() -> Encoder:
 
 def train(results: Results, starter: Probe | None = None) -> Probe:
     """As `proberoute train` does by default on these sets, which the shipped starter has seen."""
-    return train_probe(training_examples(results), default_encoder(), starter)
+    return fit_probe(training_examples(results), default_encoder(), starter)
 
 
 def evidence(router: Router, prediction: Prediction, results: Results) -> Evidence:

@@ -23,12 +23,9 @@ from proberoute.backends.embedded.launch import embedded_models
 from proberoute.backends.samples.picking import majority
 from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.journal import Journal
-from proberoute.lab.collect.options import Options
 from proberoute.lab.collect.run import run_collect
-from proberoute.lab.features import cached_descriptors, cached_states
-from proberoute.lab.quiz import grade as quiz
-from proberoute.lab.quiz.generate import generate_prompts
 from proberoute.lab.tables import read_results, write_table
+from proberoute.learn.features import cached_descriptors, cached_states
 from proberoute.learn.fitting.answers import fit_answer_head
 from proberoute.learn.fitting.bootstrap import Bootstrap, ratio
 from proberoute.learn.fitting.metrics import auroc
@@ -36,6 +33,8 @@ from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.checkpoint import download
 from proberoute.probes.error_types import ERROR_TYPES
 from proberoute.probes.hashing import prompt_hashes
+from scripts.quiz import grade as quiz
+from scripts.quiz.generate import generate_prompts
 
 PROMPTS = {"cheap": 300, "strong": 150}
 SAMPLES, TEMPERATURE, MAX_TOKENS, FOLDS = 5, 0.7, 96, 4
@@ -54,11 +53,10 @@ def main() -> None:
 def collect(name, config, folder):
     prompts = folder / f"{name}.prompts.parquet"
     write_table(generate_prompts(PROMPTS[name]).drop("split"), prompts)
-    options = Options(
-        SAMPLES, grader=quiz.GRADER, temperature=TEMPERATURE, max_tokens=MAX_TOKENS, backends=(name,)
-    )
-    run_collect(prompts, config, folder / f"{name}.parquet", options)
-    return Job(prompts, config, options)
+    limits = {"temperature": TEMPERATURE, "max_tokens": MAX_TOKENS}
+    job = Job(prompts, config, SAMPLES, quiz.GRADER, backend_names=[name], **limits)
+    run_collect(job, folder / f"{name}.parquet")
+    return job
 
 
 @cache

@@ -17,10 +17,10 @@ from benchmarks import public_sets
 from benchmarks.public_sets import SAVINGS_SETS, cell, print_row
 from benchmarks.savings_gateway import serve_table
 from proberoute.lab.evaluation.baselines import tfidf_prediction
-from proberoute.lab.evaluation.frontier import Frontier, outcomes
-from proberoute.lab.examples import training_examples
+from proberoute.lab.evaluation.frontier import Frontier
 from proberoute.lab.predict import check_unseen, predict
 from proberoute.lab.tables import Results
+from proberoute.lab.train import training_examples
 from proberoute.learn.fit import fit_probe
 from proberoute.learn.fitting import metrics
 from proberoute.learn.fitting.bootstrap import Bootstrap
@@ -131,7 +131,7 @@ def under_a_shift(data: Path) -> None:
     for reference in ("openai/gpt-oss-20b", "Qwen/Qwen2.5-Math-7B-Instruct"):
         router = Router(probe, public.offers, reference)
         evidence = public_sets.evidence(router, predict(probe, test.prompts.texts), test)
-        shifted = outcomes([router.decide(evidence.forecast)], evidence, bootstrap)
+        shifted = Frontier.of(evidence, [evidence.under(router.policy)], bootstrap)
         print_row(reference, cell(shifted.saving[:, 1]), cell(shifted.loss[:, 1], digits=1), router.summary)
 
 

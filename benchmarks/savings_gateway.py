@@ -36,7 +36,7 @@ class ReplayingBackends:
     async def handle(self, request: web.BaseRequest) -> web.Response:
         body, results = await request.json(), self.results
         cell = row, model = int(body["user"]), results.models.index(body["model"])
-        text, tokens = results.responses[cell], int(results.output_tokens[cell])
+        text, tokens = results.responses.text[cell], int(results.output_tokens[cell])
         limit = body.get("max_completion_tokens") or body.get("max_tokens") or tokens
         if is_cut := tokens > limit:  # the thinking comes first, and then the words
             text, tokens = (text or "")[: max(len(text or "") - 4 * (tokens - limit), 0)], limit

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 from sqlalchemy import Connection
 
-from proberoute.lab import train
-from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import read_results
 from proberoute.lab.tables.writing import write_table
+from proberoute.lab.train import training_examples
 from proberoute.learn import fit
+from proberoute.learn.fit import fit_probe
 from proberoute.probes.encoder import POOLINGS, Encoder
 from proberoute.probes.heads import sigmoid
 from proberoute.probes.prediction import Floats
@@ -101,7 +101,7 @@ class World:
             server=None,
         )
         with patch.object(fit, "cached_states", lambda _, texts, *__, **___: self._states_of(texts)):
-            return train.train_probe(training_examples(read_results(path, MODELS)), cast(Encoder, encoder))
+            return fit_probe(training_examples(read_results(path, MODELS)), cast(Encoder, encoder))
 
     def measure(self, probe: Probe) -> dict[str, float]:
         """What a gateway with this probe would really do, and how hopeful the cheap head is."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import public_sets
 from benchmarks.public_sets import SAVINGS_SETS, cell, is_reserved, print_row, share
-from proberoute.lab.evaluation.frontier import outcomes, utility_frontier
+from proberoute.lab.evaluation.frontier import Frontier, utility_frontier
 from proberoute.lab.predict import predict
 from proberoute.lab.tables import Prompts, Results, read_results
 from proberoute.learn.fitting import metrics
@@ -128,7 +128,7 @@ def as_a_base(data: Path) -> None:
                         test.models[test.score.mean(axis=0).argmax()],
                     )
                     evidence = public_sets.evidence(router, predict(router.probe, test.prompts.texts), test)
-                    promised = outcomes([router.decide(evidence.forecast)], evidence, bootstrap)
+                    promised = Frontier.of(evidence, [evidence.under(router.policy)], bootstrap)
                     auroc = metrics.mean_over_models(
                         metrics.aurocs(evidence.forecast.p_success, test.score, bootstrap)
                     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import public_sets
 from benchmarks.public_sets import print_row, share
-from proberoute.lab.features import cached_states
+from proberoute.learn.features import cached_states
 from proberoute.learn.fitting.familiarity import fit_familiarity
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.ngrams import log_length

@@ -5,17 +5,9 @@ import sys
 import typer
 
 from proberoute.cli.audit import audit
-from proberoute.cli.batch import batch
-from proberoute.cli.check import check
-from proberoute.cli.collect import collect
-from proberoute.cli.evaluate import evaluate
 from proberoute.cli.export import export
-from proberoute.cli.predict import predict
-from proberoute.cli.report import report
-from proberoute.cli.route import route
-from proberoute.cli.serve import serve
-from proberoute.cli.train import train
-from proberoute.cli.versions import versions
+from proberoute.cli.gateway import batch, check, report, route, serve, versions
+from proberoute.cli.training import collect, evaluate, predict, train
 from proberoute.probes.errors import ProberouteError
 
 app = typer.Typer(
@@ -25,12 +17,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables: keys and prompts
     rich_markup_mode=None,  # plain help starts three times sooner
 )
-_COMMANDS = serve, route, batch, check, report, versions, collect, train, predict, evaluate, audit, export
-for command in _COMMANDS:
-    if isinstance(command, typer.Typer):
-        app.add_typer(command)
-    else:
-        app.command()(command)
+for command in (serve, route, batch, check, report, versions, collect, train, predict, evaluate):
+    app.command()(command)
+app.add_typer(audit, name="audit", help="Check what a probe or a router really measures.")
+app.add_typer(export, name="export", help="Write traffic as tables to learn from, or the encoder for vLLM.")
 
 
 def main() -> None:

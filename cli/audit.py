@@ -1,21 +1,17 @@
+"""The `audit` commands."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer, echo
 
-from proberoute.cli.options import Depth, EncoderName, EncoderUrl, Json, MaxCost, Models, names_in
+from proberoute.cli.options import Config, Depth, EncoderName, EncoderUrl, Json, MaxCost, Models, names_in
 
 if TYPE_CHECKING:
-    from proberoute.lab.audit.verdict import Audit
+    from proberoute.lab.audit import Audit
 
-audit = Typer(
-    name="audit",
-    help="Check what a probe or a router really measures.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
+audit = Typer(no_args_is_help=True, rich_markup_mode=None)
 
-_Config = Annotated[Path | None, Option(help="router.yaml. Default: the embedded models.")]
 _Report = Annotated[Path | None, Option(help="An HTML report to add a section to, or to start.")]
 
 
@@ -46,7 +42,7 @@ def transfer(
 def self_judgement(
     results: Annotated[Path, Argument(help="A table with a response and a score for each prompt.")],
     backend: Annotated[str, Option(help="The backend that judges its own answers.")],
-    config: _Config = None,
+    config: Config = None,
     limit: Annotated[int, Option(min=1, help="The most answers to judge, drawn at random.")] = 2000,
     relative: Annotated[
         bool,
@@ -60,7 +56,6 @@ def self_judgement(
 ) -> None:
     """See whether a probe follows correctness, or the model's own opinion."""
     from proberoute.lab.audit.asking import Asker, config_at
-    from proberoute.lab.audit.judgements import ask_judgements
     from proberoute.lab.audit.self_judgement import audit_self_judgement
     from proberoute.lab.collect.job import backend_named
     from proberoute.lab.tables import read_results
@@ -69,16 +64,15 @@ def self_judgement(
     _check(report)
     judge = backend_named(config_at(config), backend)
     table = read_results(results, [judge.head or judge.name], responses=True)
-    spec = pin_encoder(encoder, depth)
     asker = Asker(judge, results.with_suffix(".self-judgement.sqlite"), max_cost)
-    judged = ask_judgements(table, asker, limit, relative)
-    _show(audit_self_judgement(judge.name, judged, spec), results, json, report)
+    found = audit_self_judgement(table, asker, pin_encoder(encoder, depth), limit, relative)
+    _show(found, results, json, report)
 
 
 @audit.command()
 def tradeoff(
     prompts: Annotated[Path, Argument(help="A table of prompts, or of results.")],
-    config: _Config = None,
+    config: Config = None,
     chooser: Annotated[str | None, Option(help="A backend to prompt with the same choice.")] = None,
     samples: Annotated[int, Option(min=10, max=10_000, help="Prompts at each rank.")] = 50,
     max_cost: MaxCost = None,

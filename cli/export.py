@@ -1,3 +1,6 @@
+"""The `export` commands."""
+
+from functools import partial
 from pathlib import Path
 from shlex import quote
 from typing import Annotated
@@ -5,13 +8,9 @@ from typing import Annotated
 from typer import BadParameter, Option, Typer, echo
 
 from proberoute.cli.options import Client, Since, Store, Until
+from proberoute.probes.errors import TableError
 
-export = Typer(
-    name="export",
-    help="Write traffic as tables to learn from, or the encoder for vLLM.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
+export = Typer(no_args_is_help=True, rich_markup_mode=None)
 
 _Config = Annotated[Path, Option(help="The router.yaml that the gateway runs with.")]
 _Table = Annotated[Path, Option(help="The table to write: .parquet, .csv, .jsonl or .xlsx.")]
@@ -28,10 +27,10 @@ def prompts(
     store: Store = None,
 ) -> None:
     """Write a random sample of captured prompts, for `collect`."""
-    from proberoute.lab.traffic.exporting import write_prompts
+    from proberoute.lab.traffic.prompts import export_prompts, write_export
     from proberoute.store.reading import Window
 
-    echo("\n".join(write_prompts(config, store, Window.parse(since, until, client), out, limit)))
+    write_export(partial(export_prompts, limit=limit), config, store, Window.parse(since, until, client), out)
     echo(f"Next: proberoute collect {quote(str(out))} --config {quote(str(config))} --out labelled.parquet")
 
 
@@ -52,11 +51,22 @@ def results(
     store: Store = None,
 ) -> None:
     """Write scored traffic, its bias corrected, for `train`."""
-    from proberoute.lab.traffic.exporting import write_results
+    from proberoute.lab.tables.writing import check_writable
+    from proberoute.lab.traffic.prompts import write_export
+    from proberoute.lab.traffic.results import HOW_TO_LABEL, export_raw, export_results
     from proberoute.store.reading import Window
 
-    window = Window.parse(since, until, client)
-    echo("\n".join(write_results(config, store, window, out, limit, labelled, raw)))
+    if raw and labelled:
+        raise TableError("give either --labelled or --raw")
+    if not raw and not labelled:
+        raise TableError(
+            "scored traffic alone would mislead: it shows each model only on the prompts that were routed to "
+            "it, and only where someone chose to score. Label a random sample on every backend:\n\n"
+            f"{HOW_TO_LABEL}\n\nThen add --labelled labelled.parquet. Or add --raw for the plain scores."
+        )
+    check_writable(out, labelled)
+    make = partial(export_results, labelled=labelled) if labelled else export_raw
+    write_export(partial(make, limit=limit), config, store, Window.parse(since, until, client), out)
     if labelled:
         echo(f"Next: proberoute train {quote(str(out))} --out new-probe")
 

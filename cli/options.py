@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+Config = Annotated[Path | None, Option(help="The gateway's router.yaml. Default: the embedded models.")]
+RouteName = Annotated[str, Option(help="One of the config's routes.")]
 Models = Annotated[str | None, Option(help="Only these models, separated by commas.")]
 Prices = Annotated[
     Path | None, Option(help="A JSON file of prices. Default: the table's cost_usd, or list prices.")
@@ -20,9 +22,7 @@ EncoderName = Annotated[
 Depth = Annotated[int | None, Option(min=1, help="The deepest layer to read. Deeper is slower. Default: 6.")]
 EncoderUrl = Annotated[
     str | None,
-    Option(
-        help="A vLLM server that runs the encoder; see `proberoute export encoder`. Default: run it here."
-    ),
+    Option(help="A vLLM server that runs the encoder; see `export encoder`. Default: run it here."),
 ]
 
 Since = Annotated[

@@ -1,16 +1,17 @@
-"""A probe's predictions for the prompts of a table."""
+"""A probe's predictions for the prompts of a table, and its checks of their answers."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from proberoute.lab.examples import responses_of
-from proberoute.lab.features import cached_descriptors, cached_states
 from proberoute.lab.tables import Prompts, Results
+from proberoute.lab.terminal import progress_bars
 from proberoute.learn.checks import agreements, gists_of
+from proberoute.learn.features import cached_descriptors, cached_states
 from proberoute.probes.answers.checks import EMPTY, Checks
 from proberoute.probes.answers.descriptor import Answer
+from proberoute.probes.encoder import Encoder
 from proberoute.probes.error_types import ERROR_TYPES
 from proberoute.probes.errors import TableError
 from proberoute.probes.hashing import find_prompts
@@ -22,28 +23,24 @@ from proberoute.router.router import Router
 _CHUNK = 2048
 
 
+def states_of(encoder: Encoder, texts: Sequence[str], layers: Sequence[int] | None = None) -> Floats:
+    """Through the cache, with a progress bar."""
+    with progress_bars() as show:
+        return cached_states(encoder, texts, layers, show)
+
+
 def predict(probe: Probe, texts: Sequence[str], instructions: Sequence[str] = ()) -> Prediction:
     """What the gateway would predict."""
-    return _from_states(probe, cached_states(probe.encoder, texts), texts, instructions)
-
-
-def _from_states(
-    probe: Probe, states: Floats, texts: Sequence[str], instructions: Sequence[str]
-) -> Prediction:
-    reader = _reader_from_cache(probe, instructions or [""])
+    states, reader = states_of(probe.encoder, texts), None
+    if heads := probe.instruction_heads:
+        jobs = list({encoder_text(job, heads.templates) for job in set(jobs_of(instructions or [""]))})
+        known = dict(zip(jobs, states_of(probe.encoder, jobs), strict=True))
+        reader = InstructionReader(heads, probe.instruction_familiarity, known.__getitem__)
     parts = [
         vars(probe.predict_from_states(states[chunk], texts[chunk], instructions[chunk], reader)).values()
         for chunk in _chunks(texts)
     ]
     return Prediction(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _reader_from_cache(probe: Probe, instructions: Sequence[str]) -> InstructionReader | None:
-    if not (heads := probe.instruction_heads):
-        return None
-    texts = list({encoder_text(job, heads.templates) for job in set(jobs_of(instructions))})
-    states = dict(zip(texts, cached_states(probe.encoder, texts), strict=True))
-    return InstructionReader(heads, probe.instruction_familiarity, states.__getitem__)
 
 
 def predict_unseen(
@@ -67,31 +64,27 @@ def check_unseen(router: Router, results: Results, p_success: Floats, drafters: 
 
     A prompt that was trained on gets the answers that training read. Backends are the table's models.
     """
-    probe, texts, responses = router.probe, results.prompts.texts, responses_of(results)
+    probe, texts, responses = router.probe, results.prompts.texts, results.responses
     assert router.checks and responses
-    rows, trained_on = find_prompts(
-        probe.held_out.hashes, probe.hashes_of(texts, results.prompts.instructions)
-    )
+    hashes = probe.hashes_of(texts, results.prompts.instructions)
+    rows, trained_on = find_prompts(probe.held_out.hashes, hashes)
     checks, new = router.checks.take(rows), np.flatnonzero(~trained_on)
     cells = np.ix_(new, np.array(router.heads))
     checks.score[cells], checks.output_tokens[cells] = responses.score[new], responses.output_tokens[new]
     checks.p_right[new], gists = np.nan, []
     for backend in drafters:
-        head, answered = (
-            router.heads[backend],
-            new[[text is not None for text in responses.text[new, backend]]],
-        )
+        head, written = router.heads[backend], responses.text[:, backend]
+        answered = new[[text is not None for text in written[new]]]
         gists.append(gists_of(texts, responses, backend, answered))
         if not (read := list(gists[-1].values())):
             continue
         by_answer_head = np.full(len(read), np.nan)
         if checks.needs_encoder(head):
-            answers = [Answer(texts[row], responses.text[row, backend]) for row in answered]
-            by_answer_head = answer_chances(probe, answers, [probe.heads[head]] * len(answers))
+            answers = [Answer(texts[row], written[row]) for row in answered]
+            by_answer_head = _answer_chances(probe, answers, [probe.heads[head]] * len(answers))
         chances = checks.chances(head, read, p_success[answered, backend], by_answer_head)
-        checks.p_right[answered, checks.place(head)] = np.where(
-            [not each.text.strip() for each in read], EMPTY, chances
-        )
+        is_empty = [not each.text.strip() for each in read]
+        checks.p_right[answered, checks.place(head)] = np.where(is_empty, EMPTY, chances)
     places = np.array([checks.place(router.heads[backend]) for backend in drafters], int)
     checks.agreement[np.ix_(new, places, places)] = agreements(gists, len(texts))[new]
     return checks
@@ -99,8 +92,7 @@ def check_unseen(router: Router, results: Results, p_success: Floats, drafters: 
 
 def prediction_table(probe: Probe, prompts: Prompts, responses: pl.DataFrame | None = None) -> pl.DataFrame:
     """A row for each prompt and head, or for each of its answers where `responses` holds several."""
-    states = cached_states(probe.encoder, prompts.texts)
-    prediction = _from_states(probe, states, prompts.texts, prompts.instructions)
+    prediction = predict(probe, prompts.texts, prompts.instructions)
     table = pl.DataFrame(
         {
             "id": [each for each in prompts.ids for _ in probe.heads],
@@ -108,17 +100,11 @@ def prediction_table(probe: Probe, prompts: Prompts, responses: pl.DataFrame | N
             "p_success": prediction.p_success.ravel(),
             "output_tokens": prediction.output_tokens.ravel(),
             "familiar": prediction.familiar.repeat(len(probe.heads)),
-            **_error_type_columns(probe, states, prompts.texts),
+            **_error_type_columns(probe, prompts.texts),
         }
     )
     if not probe.answer_heads or responses is None or responses.is_empty():
         return table
-    return table.join(
-        _checked(probe, prompts, responses), ["id", "model"], "left", maintain_order="left_right"
-    )
-
-
-def _checked(probe: Probe, prompts: Prompts, responses: pl.DataFrame) -> pl.DataFrame:
     known = responses.filter(pl.col("model").is_in(probe.checked_heads))
     if known.is_empty():
         raise TableError(
@@ -127,29 +113,28 @@ def _checked(probe: Probe, prompts: Prompts, responses: pl.DataFrame) -> pl.Data
         )
     texts = dict(zip(prompts.ids, prompts.texts, strict=True))
     answers = [Answer(texts[each], text) for each, text in known.select("id", "response").iter_rows()]
-    chances = answer_chances(probe, answers, known["model"].to_list())
-    return known.select("id", "model", p_answer_right=pl.Series(chances))
+    chances = pl.Series(_answer_chances(probe, answers, known["model"].to_list()))
+    checked = known.select("id", "model", p_answer_right=chances)
+    return table.join(checked, ["id", "model"], "left", maintain_order="left_right")
 
 
-def answer_chances(probe: Probe, answers: Sequence[Answer], heads: Sequence[str]) -> Floats:
+def _answer_chances(probe: Probe, answers: Sequence[Answer], heads: Sequence[str]) -> Floats:
     """What the gateway would say of each answer, given the head of the model that wrote it."""
-    return np.concatenate(
-        [
-            probe.check_answers(
-                answers[chunk], heads[chunk], cached_descriptors(probe.encoder, answers[chunk])
-            )
-            for chunk in _chunks(heads)
-        ]
-    )
+    chances = np.empty(len(answers))
+    with progress_bars() as show:
+        for chunk in _chunks(heads):
+            descriptors = cached_descriptors(probe.encoder, answers[chunk], show)
+            chances[chunk] = probe.check_answers(answers[chunk], heads[chunk], descriptors)
+    return chances
 
 
-def _error_type_columns(probe: Probe, states: Floats, texts: Sequence[str]) -> dict[str, pl.Series]:
+def _error_type_columns(probe: Probe, texts: Sequence[str]) -> dict[str, pl.Series]:
     """The likeliest type, and each one's chance. They are empty for a head that had no types to learn."""
     if not (types := probe.type_heads):
         return {}
     chances = np.full((len(texts), len(probe.heads), len(ERROR_TYPES)), np.nan)
     for chunk in _chunks(texts):
-        chances[chunk, types.heads] = types.chances(states[chunk], texts[chunk])
+        chances[chunk, types.heads] = types.chances(cached_states(probe.encoder, texts[chunk]), texts[chunk])
     rows = chances.reshape(-1, len(ERROR_TYPES))
     likeliest = pl.Series(ERROR_TYPES).gather(rows.argmax(axis=1))
     return {

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks import public_sets
 from benchmarks.public_sets import cell, print_row
 from proberoute.backends.embedded.config import embedded_config
-from proberoute.lab.evaluation.frontier import outcomes
+from proberoute.lab.evaluation.frontier import Frontier
 from proberoute.lab.predict import predict
 from proberoute.lab.tables import read_results
 from proberoute.learn.fitting.bootstrap import Bootstrap
@@ -31,7 +31,8 @@ def main(table: Path) -> None:
     test = results.take(np.array(results.prompts.splits) == "test")
     evidence = public_sets.evidence(router, predict(router.probe, test.prompts.texts), test)
     chosen, bootstrap = router.decide(evidence.forecast), Bootstrap.over(prompt_hashes(test.prompts.texts))
-    measured = outcomes([np.zeros_like(chosen), chosen], evidence, bootstrap)
+    cheap_alone = evidence.score[:, 0], evidence.cost_usd[:, 0]
+    measured = Frontier.of(evidence, [cheap_alone, evidence.under(router.policy)], bootstrap)
     strong, cheap, routed = np.stack([measured.accuracy, measured.saving]).transpose(2, 0, 1)
     cheap_share = bootstrap.mean(chosen == 0)
     mixed = cheap_share * cheap + (1 - cheap_share) * strong

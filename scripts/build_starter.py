@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from proberoute.lab.examples import training_examples
-from proberoute.lab.features import progress_bars
 from proberoute.lab.tables import Results, read_results
+from proberoute.lab.terminal import progress_bars
+from proberoute.lab.train import training_examples
 from proberoute.learn.examples import Examples
 from proberoute.learn.fit import fit_probe
 from proberoute.probes.conversation import estimate_tokens

@@ -1,6 +1,6 @@
 """Collect the results on which the embedded models' probe is trained.
 
-python scripts/collect_embedded.py embedded-results.parquet
+python -m scripts.collect_embedded embedded-results.parquet
 """
 
 import argparse
@@ -8,11 +8,11 @@ from pathlib import Path
 
 from proberoute.backends.embedded.config import embedded_config
 from proberoute.backends.embedded.launch import embedded_models
-from proberoute.lab.collect.options import Options
+from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.run import run_collect
-from proberoute.lab.quiz.generate import generate_prompts
-from proberoute.lab.quiz.grade import GRADER
 from proberoute.lab.tables import write_table
+from scripts.quiz.generate import generate_prompts
+from scripts.quiz.grade import GRADER
 
 MAX_TOKENS = 128  # the few longer answers are mostly loops
 
@@ -27,8 +27,8 @@ def main() -> None:
     prompts = arguments.out.with_suffix(".prompts.parquet")
     write_table(generate_prompts(arguments.prompts, arguments.seed), prompts)
     with embedded_models() as base_url:
-        options = Options(grader=GRADER, max_tokens=MAX_TOKENS)
-        run_collect(prompts, embedded_config(base_url), arguments.out, options)
+        job = Job(prompts, embedded_config(base_url), grader=GRADER, max_tokens=MAX_TOKENS)
+        run_collect(job, arguments.out)
 
 
 if __name__ == "__main__":

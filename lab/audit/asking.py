@@ -5,26 +5,20 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, aclosing, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
 from proberoute.backends.adapt import adapt_body
 from proberoute.backends.embedded.config import embedded_config
 from proberoute.backends.embedded.launch import embedded_models
-from proberoute.lab.collect.budget import NoAnswer, RunBudget
-from proberoute.lab.collect.caller import Caller
-from proberoute.lab.collect.display import dollars
-from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
-from proberoute.lab.collect.pacing import Pace
-from proberoute.lab.collect.run import INTERRUPTED, confirm_bill, stop_gently_on_interrupt
-from proberoute.lab.collect.workers import for_each
-from proberoute.probes.errors import ConfigError
+from proberoute.lab.collect.caller import Caller, Pace
+from proberoute.lab.collect.journal import Call, Journal
+from proberoute.lab.collect.spending import INTERRUPTED, NoAnswer, Spending, exact_dollars
+from proberoute.lab.terminal import plain_console
 from proberoute.probes.final_answer import without_thinking
 from proberoute.probes.prediction import Floats
 from proberoute.router.config import BackendConfig, RouterConfig, load_config
@@ -40,50 +34,38 @@ _YES_OR_NO = re.compile(r"\W*(?:answer\W+)?(yes|no)(?=\s*(?:[^\w\s/]|\n|\Z))", r
 class Replies:
     said_yes: Floats  # 1 or 0 for each question, and NaN where there is no label
     chance_of_yes: Floats  # against No, by the first token; NaN where the backend gave no logprobs
-    missing: Counter[str]  # by reason
-
-    @property
-    def notes(self) -> list[str]:
-        total = len(self.said_yes)
-        return [f"No label for {n:,} of {total:,} calls: {why}." for why, n in self.missing.most_common(5)]
+    notes: list[str]  # on the calls that brought no label
 
 
 @dataclass(frozen=True)
 class Asker:
     backend: BackendConfig
     journal: Path
-    max_cost_usd: float | None = None
-
-    def __post_init__(self) -> None:
-        if not math.isfinite(self.max_cost_usd or 0):
-            raise ConfigError("--max-cost needs a finite number")
+    max_cost_usd: float | None
 
     def ask(self, bodies: Sequence[dict[str, Any]]) -> Replies:
         """In the order given, so a run that stops early has the first ones."""
-        console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        backend, is_embedded = self.backend, self.backend.base_url == _NOT_STARTED
-        if is_embedded:  # these ramble on after their first word
+        console, backend = plain_console(stderr=True), self.backend
+        if is_embedded := backend.base_url == _NOT_STARTED:  # these ramble on after their first word
             backend = backend.model_copy(update={"params": {"max_tokens": 1}})
         with closing(Journal(self.journal)) as journal, ExitStack() as running:
-            budget, price = RunBudget(journal, self.max_cost_usd), backend.resolved_price()
+            spending, price = Spending(journal, self.max_cost_usd, console), backend.resolved_price()
             calls = [Call(backend, adapt_body(backend, body)[0], 0, judging=True) for body in bodies]
             new = [call for call in calls if not journal.get(call)]
-            bill_usd = sum(budget.expected_usage(call).cost_usd(price) for call in new)
-            console.print(
-                f"{backend.name}: {len(calls) - len(new):,} replies kept, "
-                f"{len(new):,} to ask for about {dollars(bill_usd)}."
-            )
-            confirm_bill(console, bill_usd, self.max_cost_usd)
+            bill_usd = sum(spending.expected_usage(call).cost_usd(price) for call in new)
+            kept = f"{backend.name}: {len(calls) - len(new):,} replies kept"
+            console.print(f"{kept}, {len(new):,} to ask for about {exact_dollars(bill_usd)}.")
+            spending.confirm(bill_usd)
             if is_embedded and new:
                 base_url = running.enter_context(embedded_models([backend.model]))
                 backend = backend.model_copy(update={"base_url": base_url})
-            with stop_gently_on_interrupt(budget):
-                caller = Caller(backend, journal, budget, Pace(_CONCURRENCY, None))
-                answers = asyncio.run(_answers(caller, calls, console))
-            console.print(f"Spent {dollars(budget.spent_usd)} over all runs. Replies are in {journal.path}.")
-        if budget.stopped == INTERRUPTED:
+            replies = asyncio.run(_ask(Caller(backend, spending, Pace(_CONCURRENCY, None)), spending, calls))
+        console.print(
+            f"Spent {exact_dollars(spending.spent_usd)} over all runs. Replies are in {self.journal}."
+        )
+        if spending.stopped == INTERRUPTED:
             raise KeyboardInterrupt
-        return _read(answers)
+        return replies
 
 
 def config_at(path: Path | None) -> RouterConfig:
@@ -96,38 +78,24 @@ def read_yes_or_no(reply: str) -> float:
     return float(word[1].lower() == "yes") if word else math.nan
 
 
-async def _answers(caller: Caller, calls: Sequence[Call], console: Console) -> list[KeptAnswer | str]:
-    """Each call's answer, or the reason why there is none."""
-    answers: dict[int, KeptAnswer | str] = {}
+async def _ask(caller: Caller, spending: Spending, calls: Sequence[Call]) -> Replies:
+    (said_yes, chance_of_yes), missing = np.full((2, len(calls)), np.nan), Counter[str]()
 
     async def ask(at: int) -> None:
         try:
-            answers[at] = await caller.answer(calls[at])
+            answer = await caller.answer(calls[at])
         except NoAnswer as reason:
-            answers[at] = str(reason)
-        progress.advance(bar)
-
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Asking", total=len(calls))
-        try:
-            await for_each(range(len(calls)), ask, _CONCURRENCY)
-        finally:
-            await caller.client.aclose()
-    return [answers[at] for at in range(len(calls))]
-
-
-def _read(answers: Sequence[KeptAnswer | str]) -> Replies:
-    said_yes, chance_of_yes = np.full((2, len(answers)), np.nan)
-    missing: Counter[str] = Counter()
-    for at, answer in enumerate(answers):
-        if isinstance(answer, str):
-            missing[answer] += 1
-            continue
+            missing[str(reason)] += 1
+            return
         said_yes[at] = read_yes_or_no(answer.text)
         if np.isnan(said_yes[at]):
             missing["the reply was neither Yes nor No"] += 1
-            continue
+            return
         chances = [(read_yes_or_no(token), math.exp(log)) for token, log in answer.first_token.items()]
         yes, no = (sum(chance for word, chance in chances if word == side) for side in (1, 0))
         chance_of_yes[at] = yes / (yes + no) if yes + no else np.nan
-    return Replies(said_yes, chance_of_yes, missing)
+
+    async with aclosing(caller.backend):
+        await spending.work_through(range(len(calls)), ask, _CONCURRENCY)
+    notes = [f"No label for {n:,} of {len(calls):,} calls: {why}." for why, n in missing.most_common(5)]
+    return Replies(said_yes, chance_of_yes, notes)

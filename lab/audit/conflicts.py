@@ -24,7 +24,6 @@ _CONTRASTS = {
     "judgement": (-0.5, 0.5, -0.5, 0.5),
 }
 DIRECTIONS = ("probe", *_CONTRASTS)
-_DRAWS = 400
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def measure_conflicts(states: Floats, controls: Floats, cells: Ints, sizes: Sequ
     """
     tasks = np.split(np.arange(len(cells)), np.cumsum(sizes)[:-1])
     clashes = [rows[np.isin(cells[rows], (RIGHT_REJECTED, WRONG_ENDORSED))] for rows in tasks]
-    counts, right = Bootstrap.over(np.arange(len(cells)), _DRAWS).counts, cells >= RIGHT_REJECTED
+    counts, right = Bootstrap.over(np.arange(len(cells)), crossing.DRAWS).counts, cells >= RIGHT_REJECTED
     bootstraps = [Bootstrap(counts[rows]) for rows in clashes]
     layers = np.arange(1, 1 + states.shape[1])
     # A fixed window, so that no layer is picked for its result.
@@ -77,7 +76,7 @@ def measure_conflicts(states: Floats, controls: Floats, cells: Ints, sizes: Sequ
         return auroc(scores[clashes[task]], right[clashes[task]].astype(float), bootstraps[task])
 
     # Sums over pairs of tasks, within and then across. After the directions, `nulls` has the random ones.
-    found = np.zeros((2, len(layers), len(DIRECTIONS), 1 + controls.shape[1], 1 + _DRAWS))
+    found = np.zeros((2, len(layers), len(DIRECTIONS), 1 + controls.shape[1], 1 + crossing.DRAWS))
     nulls, gaps = np.zeros((2, 2, len(layers), len(DIRECTIONS) + 1, 1 + crossing.SHUFFLES))
     folds, fit = _even_folds(cells, tasks), partial(_directions, crossing.with_shuffles(cells, tasks))
     for layer, source in product(range(len(layers)), range(len(tasks))):

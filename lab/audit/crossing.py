@@ -12,7 +12,7 @@ from proberoute.learn.fitting.sweep import PENALTIES
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.prediction import Bools, Floats, Ints
 
-FOLDS = 5
+FOLDS, DRAWS = 5, 400
 SHUFFLES = 39  # a 40th falls outside the range of 39 one time in twenty
 NO_TASK = "(no task)"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import log_softmax
 
-from proberoute.lab.features import cached_states
+from proberoute.lab.predict import states_of
 from proberoute.probes.encoder import POOLINGS, Encoder
 from proberoute.probes.prediction import Floats
 from proberoute.probes.spec import EncoderSpec
@@ -19,8 +19,8 @@ _LIKELIHOOD_LAYER = 0  # no block has this number, so the cache keeps the likeli
 def read_answers(spec: EncoderSpec, prompts: Sequence[str], answers: Sequence[str]) -> tuple[Floats, Floats]:
     """The states at each answer's last token, as (answers, layers, width), and its mean log-likelihood."""
     texts = [json.dumps(pair) for pair in zip(prompts, answers, strict=True)]
-    states = cached_states(_AnswerEncoder(spec), texts)[:, :, POOLINGS.index("last")]
-    likelihood = cached_states(_Likelihood(spec.model_copy(update={"layers": (_LIKELIHOOD_LAYER,)})), texts)
+    states = states_of(_AnswerEncoder(spec), texts)[:, :, POOLINGS.index("last")]
+    likelihood = states_of(_Likelihood(spec.model_copy(update={"layers": (_LIKELIHOOD_LAYER,)})), texts)
     return states, likelihood[:, 0, 0, 0].astype(float)
 
 

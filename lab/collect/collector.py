@@ -1,8 +1,9 @@
-"""Take each prompt through its calls and its grader."""
+"""Take each prompt through its calls and its grader, to its rows of the RESULTS table."""
 
 import asyncio
 import random
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -11,73 +12,83 @@ import polars as pl
 
 from proberoute.backends.judge import CORRECT, WHICH_ARE_RIGHT, Meaning, read_verdict
 from proberoute.backends.samples.picking import claim_of
-from proberoute.lab.collect.budget import NoAnswer, RunBudget
-from proberoute.lab.collect.caller import Caller
-from proberoute.lab.collect.items import Item
-from proberoute.lab.collect.job import Job
-from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
-from proberoute.lab.collect.labels import RIGHT, error_type, result_row, results_table
-from proberoute.lab.collect.pacing import Pace
-from proberoute.lab.collect.workers import for_each
+from proberoute.backends.usage import Usage
+from proberoute.lab.collect.caller import Caller, Pace
+from proberoute.lab.collect.job import Item, Job
+from proberoute.lab.collect.journal import Call, KeptAnswer, head_of
+from proberoute.lab.collect.spending import NoAnswer, Spending
 from proberoute.lab.grading import Grade, Ungraded
 from proberoute.lab.grading.maths import MathGrader
+from proberoute.lab.tables.cells import AMOUNTS
+from proberoute.lab.tables.prompts import SAMPLING_COLUMNS
 from proberoute.probes.final_answer import after_thinking
 from proberoute.router.config import BackendConfig
 
+RIGHT = 0.5  # the lowest score that counts as a right answer
+
+Row = dict[str, Any]
+Sample = tuple[KeptAnswer | None, Grade | None]  # None for what failed
+
 
 class Collector:
-    def __init__(self, job: Job, journal: Journal, budget: RunBudget) -> None:
-        self.job = job
-        self.prompts_done = 0
+    def __init__(self, job: Job, spending: Spending) -> None:
+        self.job, self._spending, self._maths = job, spending, MathGrader()
         self.missing: Counter[tuple[str, str]] = Counter()  # answers with no label, by backend and reason
         self.cut_off: Counter[str] = Counter()
         self.varied: set[str] = set()  # the backends whose samples ever differed
-        pace = job.options.concurrency, job.options.requests_per_minute
-        self.callers = {one.name: Caller(one, journal, budget, Pace(*pace)) for one in job.backends_called()}
-        self._maths = MathGrader()
+        self._callers = {
+            one.name: Caller(one, spending, Pace(job.concurrency, job.requests_per_minute))
+            for one in job.backends_called()
+        }
 
     async def run(self) -> pl.DataFrame:
         indexes = range(len(self.job.items))
-        rows: list[list[dict[str, Any]]] = [[] for _ in indexes]
+        rows: list[list[Row]] = [[] for _ in indexes]
 
         async def collect(index: int) -> None:
             rows[index] = await asyncio.gather(*(self._row(index, each) for each in self.job.backends))
-            self.prompts_done += 1
 
         # Whole prompts in a shuffled order: a run that stops early leaves a fair sample to train on.
         shuffled = random.Random(0).sample(indexes, len(indexes))
         try:
-            await for_each(shuffled, collect, at_once=2 * self.job.options.concurrency)
+            await self._spending.work_through(shuffled, collect, at_once=2 * self.job.concurrency)
         finally:
             self._maths.close()
-            for caller in self.callers.values():
-                await caller.client.aclose()
-        return results_table(self.job, rows)
+            for caller in self._callers.values():
+                await caller.backend.aclose()
+        return _results_table(self.job, [row for own in rows for row in own])
 
-    async def _row(self, index: int, backend: BackendConfig) -> dict[str, Any]:
-        calls = self.job.answer_calls(self.job.items[index], backend)
-        answers, grades = zip(
-            *await asyncio.gather(*(self._sample(index, place, call) for place, call in enumerate(calls))),
-            strict=True,
-        )
-        if len({answer.text for answer in answers if answer}) > 1:
+    async def _row(self, index: int, backend: BackendConfig) -> Row:
+        job, item = self.job, self.job.items[index]
+        calls = enumerate(job.answer_calls(item, backend))
+        samples = await asyncio.gather(*(self._sample(index, place, call) for place, call in calls))
+        if len({answer.text for answer, _ in samples if answer}) > 1:
             self.varied.add(backend.name)
-        price, question = self.callers[self.job.base_of(backend).name].price, self.job.items[index].question
-        row = result_row(
-            answers, grades, self.job.options, price, backend.calls, self.job.items[index].cached_tokens
-        )
-        if self.job.options.samples > 1 and row["samples"] == self.job.options.samples:
-            samples = list(zip(answers, grades, strict=True))[: self.job.options.samples]
-            wrong = [
-                claim_of(one, question) for one, grade in samples if one and grade and grade.score < RIGHT
-            ]
-            row["error_type"] = error_type(len(samples), wrong)
-        return row
+        row = _labels(samples[: job.samples], item.question)
+        if job.label == "greedy":  # the row then describes that answer alone
+            samples, grade = samples[-1:], samples[-1][1]
+            row["greedy"] = grade and grade.score
+        row["score"] = row.get(job.label)
+        if not (answered := [(answer, grade) for answer, grade in samples if answer]):
+            return row
+        # The first with a grade, whatever that is: choosing by it would teach a check a false base rate.
+        shown, grade = min(answered, key=lambda pair: pair[1] is None)
+        row |= {"response": shown.text, "response_score": grade and grade.score}
+        row |= {"finish_reason": "length" if shown.cut_off else "stop", "mean_logprob": shown.mean_logprob}
+        # Not what was paid: the price may since have changed, and the cache that counts is the traffic's.
+        price, cached = self._callers[job.base_of(backend).name].price, item.cached_tokens * backend.calls
+        usages = [
+            Usage(each.input_tokens, each.output_tokens, min(cached, each.input_tokens), calls=backend.calls)
+            for each, _ in answered
+        ]
+        row["input_tokens"] = fmean(usage.input_tokens for usage in usages)
+        row["output_tokens"] = fmean(usage.output_tokens for usage in usages)
+        return row | {"cost_usd": fmean(usage.cost_usd(price) for usage in usages)}
 
     async def _answer(self, call: Call) -> KeptAnswer:
         """Raises NoAnswer, also if only one of several samples is missing: fewer would be another backend."""
         if not call.backend.samples:
-            return await self.callers[call.backend.name].answer(call)
+            return await self._callers[call.backend.name].answer(call)
         # All are waited for, so that none that is paid for is lost.
         replies = await asyncio.gather(*map(self._answer, self.job.parts(call)), return_exceptions=True)
         if failures := [reply for reply in replies if isinstance(reply, BaseException)]:
@@ -90,7 +101,7 @@ class Collector:
             cost_usd=sum(answer.cost_usd for answer in answers),
         )
 
-    async def _sample(self, index: int, place: int, call: Call) -> tuple[KeptAnswer | None, Grade | None]:
+    async def _sample(self, index: int, place: int, call: Call) -> Sample:
         answer = None
         try:
             answer = await self._answer(call)
@@ -141,3 +152,57 @@ class Collector:
             return (await self._answer(call)).text
         except NoAnswer as reason:
             raise Ungraded(f"{role}: {reason}") from reason
+
+
+def _labels(samples: Sequence[Sample], question: str) -> Row:
+    graded = [(answer, grade) for answer, grade in samples if answer and grade]
+    grades = [grade for _, grade in graded]
+    row: Row = {"samples": len(grades)}
+    if grades:
+        row["success_rate"] = fmean(grade.score for grade in grades)
+    if len(grades) == len(samples):  # with fewer samples these would be other, harder labels
+        wrong = [answer for answer, grade in graded if grade.score < RIGHT]
+        row |= {"maj_at_k": majority_is_right(grades), "pass_at_k": float(len(wrong) < len(grades))}
+        if len(grades) > 1:
+            row["error_type"] = error_type(len(grades), [claim_of(answer, question) for answer in wrong])
+    return row
+
+
+def majority_is_right(grades: Sequence[Grade]) -> float:
+    """Maj@K. Right answers vote together however they are written, and a tie counts as a fair draw."""
+    right = sum(grade.score >= RIGHT for grade in grades)
+    rivals = Counter(grade.vote for grade in grades if grade.score < RIGHT and grade.vote is not None)
+    if not right or right < max(rivals.values(), default=0):
+        return 0.0
+    return 1 / (1 + list(rivals.values()).count(right))
+
+
+def error_type(samples: int, wrong_claims: Sequence[str | None]) -> str:
+    """One of ERROR_TYPES, from the wrong samples' claims. One that claims nothing agrees with none."""
+    right = samples - len(wrong_claims)
+    commonest_wrong = max(Counter(filter(None, wrong_claims)).values(), default=0)
+    if right == samples:
+        return "always_right"
+    if right >= max(commonest_wrong, min(2, samples / 2)):
+        return "sometimes_wrong"
+    return "consistently_wrong" if 2 * commonest_wrong > samples else "scattered"
+
+
+def _results_table(job: Job, rows: Sequence[Row]) -> pl.DataFrame:
+    """`rows` holds each prompt's in turn, one for each backend."""
+    schema: dict[str, Any] = dict.fromkeys(("score", *AMOUNTS), pl.Float64)
+    schema |= {"response": pl.String, "finish_reason": pl.String}
+    if any(row.get("mean_logprob") is not None for row in rows):
+        schema["mean_logprob"] = pl.Float64
+    if job.samples > 1:
+        labels = dict.fromkeys(("success_rate", "maj_at_k", "pass_at_k", job.label), pl.Float64)
+        schema |= {"response_score": pl.Float64, "samples": pl.Int64, **labels, "error_type": pl.String}
+    heads = pl.DataFrame({"model": list(map(head_of, job.backends))})
+    if any(samplings := list(map(job.sampling, job.backends))):
+        heads = heads.with_columns(
+            pl.Series(name, [how and getattr(how, key) for how in samplings])
+            for name, key in SAMPLING_COLUMNS.items()
+        )
+    table = job.columns.join(heads, how="cross", maintain_order="left_right")
+    first = ["id", "prompt", "model", "score"]
+    return table.hstack(pl.DataFrame(rows, schema=schema)).select(*first, pl.exclude(first))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import sqlite3
 import unicodedata
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,11 @@ from proberoute.lab.tables.writing import PRIVATE
 from proberoute.probes.errors import TableError
 from proberoute.probes.names import canonical_name
 from proberoute.router.config import BackendConfig
+
+
+def head_of(backend: BackendConfig) -> str:
+    """The name under which its answers and results are filed."""
+    return backend.head or backend.name
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Call:
     @cached_property
     def key(self) -> bytes:
         """Leaves out the prompt's id and the backend's price: changing them changes no answer."""
-        identity = [self.backend.head or self.backend.name, self.body, self.sample]
+        identity = [head_of(self.backend), self.body, self.sample]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
 
     @property
@@ -44,6 +49,7 @@ class KeptAnswer:
     output_tokens: int
     cost_usd: float
     first_token: dict[str, float] = field(default_factory=dict)  # the likeliest, if logprobs were asked for
+    mean_logprob: float | None = None
 
 
 class Journal:
@@ -63,6 +69,7 @@ class Journal:
                     key BLOB UNIQUE, backend TEXT, judging INT,
                     text TEXT, cut_off INT, input_tokens INT, output_tokens INT, cost_usd REAL);
                 CREATE TABLE IF NOT EXISTS first_tokens (key BLOB UNIQUE, logprobs TEXT);
+                CREATE TABLE IF NOT EXISTS mean_logprobs (key BLOB UNIQUE, mean_logprob REAL);
                 CREATE TABLE IF NOT EXISTS lost_calls (cost_usd REAL);
                 CREATE TABLE IF NOT EXISTS first_servers (head TEXT UNIQUE, server BLOB);
                 COMMIT;
@@ -80,20 +87,20 @@ class Journal:
         return self._get(replace(call, backend=as_typed))
 
     def _get(self, call: Call) -> KeptAnswer | None:
-        columns = "text, cut_off, input_tokens, output_tokens, cost_usd, logprobs"
-        rows = self._run(
-            f"SELECT {columns} FROM answers LEFT JOIN first_tokens USING (key) WHERE key = ?", self._key(call)
-        )
-        if not rows:
-            return None
-        text, cut_off, input_tokens, output_tokens, cost_usd, logprobs = rows[0]
-        return KeptAnswer(text, cut_off, input_tokens, output_tokens, cost_usd, json.loads(logprobs or "{}"))
+        query = """
+            SELECT text, cut_off, input_tokens, output_tokens, cost_usd, logprobs, mean_logprob FROM answers
+            LEFT JOIN first_tokens USING (key) LEFT JOIN mean_logprobs USING (key) WHERE key = ?"""
+        for text, cut_off, sent, written, cost_usd, first, mean in self._run(query, self._key(call)):
+            return KeptAnswer(text, cut_off, sent, written, cost_usd, json.loads(first or "{}"), mean)
+        return None
 
     def put(self, call: Call, answer: KeptAnswer) -> None:
         key = self._key(call)
-        *values, logprobs = (key, call.backend.name, call.judging, *astuple(answer))
-        if logprobs:
-            self._run("INSERT OR REPLACE INTO first_tokens VALUES (?, ?)", key, json.dumps(logprobs))
+        *values, first_token, mean_logprob = (key, call.backend.name, call.judging, *vars(answer).values())
+        if first_token:
+            self._run("INSERT OR REPLACE INTO first_tokens VALUES (?, ?)", key, json.dumps(first_token))
+        if mean_logprob is not None:
+            self._run("INSERT OR REPLACE INTO mean_logprobs VALUES (?, ?)", key, mean_logprob)
         self._run("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *values)
 
     def put_lost_call(self, cost_usd: float) -> None:
@@ -115,12 +122,10 @@ class Journal:
     def _key(self, call: Call) -> bytes:
         """Another server's answers are kept apart. A head's first server has the plain keys, and so it also
         has the answers of a journal that recorded no servers."""
-        head = canonical_name(call.backend.head or call.backend.name)
+        head = canonical_name(head_of(call.backend))
         if head not in self._first_servers:
             self._run("INSERT OR IGNORE INTO first_servers VALUES (?, ?)", head, call.server)
-            [(self._first_servers[head],)] = self._run(
-                "SELECT server FROM first_servers WHERE head = ?", head
-            )
+            self._first_servers = dict(self._run("SELECT head, server FROM first_servers"))
         return call.key if call.server == self._first_servers[head] else call.key + call.server
 
     def _run(self, statement: str, *values: Any) -> list[Any]:

@@ -36,44 +36,29 @@ _WORDS = HashingVectorizer(
 
 def tfidf_prediction(training: Examples, texts: Sequence[str]) -> Prediction:
     """From ridge on the TF-IDF of words and pairs of words."""
-    rarity = TfidfTransformer(sublinear_tf=True)
-    features = sparse.csr_array(
-        rarity.fit_transform(_word_counts(whole_texts(training.texts, training.jobs)))
-    )
+    rarity, own = TfidfTransformer(sublinear_tf=True), whole_texts(training.texts, training.jobs)
+    features = sparse.csr_array(rarity.fit_transform(_word_counts(own)))
     targets = np.hstack([training.score, training.log_tokens])
     fit = cross_fit(features, targets, training.folds, partial(sparse_ridge, penalty=_PENALTY))
-    return _predict(
-        training,
-        fit.held_out,
-        fit.weights,
-        texts,
-        lambda new: rarity.transform(_word_counts(new)),
-        fit.nested,
-    )
+    view = View(_linear(fit.weights), fit.held_out, fit.nested)
+    return _predict(training, view, texts, lambda new: rarity.transform(_word_counts(new)))
 
 
 def length_prediction(training: Examples, texts: Sequence[str]) -> Prediction:
     """From the prompt's length alone."""
-    weights = np.ones((1, 2 * len(training.models)))
-    return _predict(
-        training,
-        _log_lengths(whole_texts(training.texts, training.jobs)) @ weights,
-        weights,
-        texts,
-        _log_lengths,
-    )
+    weights, own = np.ones((1, 2 * len(training.models))), whole_texts(training.texts, training.jobs)
+    return _predict(training, View(_linear(weights), _log_lengths(own) @ weights, None), texts, _log_lengths)
+
+
+def _linear(weights: Floats) -> Linear:
+    """A baseline's features take the place of a probe's n-grams."""
+    nothing = np.zeros(weights.shape[1])
+    return Linear(states=nothing, ngrams=weights, length=nothing, bias=nothing)
 
 
 def _predict(
-    training: Examples,
-    held_out: Floats,
-    weights: Floats,
-    texts: Sequence[str],
-    features: Callable[[Sequence[str]], Floats],
-    nested: Floats | None = None,
+    training: Examples, view: View, texts: Sequence[str], features: Callable[[Sequence[str]], Floats]
 ) -> Prediction:
-    nothing = np.zeros(weights.shape[1])
-    view = View(Linear(states=nothing, ngrams=weights, length=nothing, bias=nothing), held_out, nested)
     heads = calibrate([view], training.fair_score, training.lengths, training.folds)
     rows, trained_on = find_prompts(training.hashes, prompt_hashes(texts))
     outputs = heads.held_out[rows]

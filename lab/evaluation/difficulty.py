@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from proberoute.lab.features import cached_states
+from proberoute.lab.predict import states_of
 from proberoute.lab.tables import Results
 from proberoute.learn.examples import MIN_PROMPTS
 from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, figure
@@ -49,11 +49,9 @@ def compare_difficulty(results: Results, probe: Probe) -> Difficulty | None:
         return None
 
     cell = probe.card.chosen[-1]
-    features = standardise(cached_states(probe.encoder, rated.prompts.texts, [cell.layer]))[0]
-    fit = partial(ridge, penalty=cell.penalty)
-    human_probe, *model_probes = cross_fit(
-        features, np.column_stack([human, failure]), rows % _FOLDS, fit
-    ).held_out.T
+    features = standardise(states_of(probe.encoder, rated.prompts.texts, [cell.layer]))[0]
+    targets, fit = np.column_stack([human, failure]), partial(ridge, penalty=cell.penalty)
+    human_probe, *model_probes = cross_fit(features, targets, rows % _FOLDS, fit).held_out.T
     bootstrap = Bootstrap.over(rows)
 
     def agreement(first: Floats, second: Floats) -> Draws:
@@ -63,18 +61,10 @@ def compare_difficulty(results: Results, probe: Probe) -> Difficulty | None:
 
     reads_human, models = agreement(human_probe, human), []
     for at, model_probe in enumerate(model_probes):
-        reads_model = agreement(model_probe, failure[:, at])
-        by_human, by_model = (
-            agreement(rated.output_tokens[:, at], each) for each in (human_probe, model_probe)
-        )
+        reads_model, length = agreement(model_probe, failure[:, at]), rated.output_tokens[:, at]
+        by_human, by_model = agreement(length, human_probe), agreement(length, model_probe)
+        skills = reads_model, reads_human - reads_model
         agreements = agreement(human, failure[:, at]), agreement(human_probe, model_probe)
-        statistics = (
-            reads_model,
-            reads_human - reads_model,
-            *agreements,
-            by_human,
-            by_model,
-            by_human - by_model,
-        )
+        statistics = *skills, *agreements, by_human, by_model, by_human - by_model
         models.append(ModelDifficulty(rated.models[at], *map(figure, statistics)))
     return Difficulty(len(rated), figure(reads_human), models)

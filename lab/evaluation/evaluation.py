@@ -3,30 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from proberoute.lab.evaluation import routers
-from proberoute.lab.evaluation.backends import ModelAlone, describe_backends
+from proberoute.lab.evaluation import figures
 from proberoute.lab.evaluation.comparison import Comparison, compare_probes
 from proberoute.lab.evaluation.difficulty import Difficulty, compare_difficulty
-from proberoute.lab.evaluation.lineup import line_up
-from proberoute.lab.evaluation.promised import (
-    Misroute,
-    Outcome,
-    blind_routers,
-    promised_choices,
-    single_calls,
-    worst_misroutes,
-)
-from proberoute.lab.evaluation.routers import Predictor, Rival
-from proberoute.lab.evaluation.summary import DEFAULT_MONTHLY_REQUESTS, Summary, sum_up
-from proberoute.lab.evaluation.tasks import Subset, split_by
-from proberoute.lab.evaluation.verdict import Recommendation, judge
-from proberoute.lab.evaluation.verify import Verify, describe_verify, replay_plans
+from proberoute.lab.evaluation.figures import Misroute, ModelAlone, Predictor, Rival, Subset
+from proberoute.lab.evaluation.frontier import Outcome
+from proberoute.lab.evaluation.lineup import Lineup
+from proberoute.lab.evaluation.served import Verify, as_served
+from proberoute.lab.evaluation.verdict import Adviser, Recommendation, Summary
 from proberoute.lab.tables import Results
-from proberoute.learn.fitting import metrics
-from proberoute.learn.fitting.bootstrap import Bootstrap, Figure, interval
-from proberoute.probes.errors import ConfigError
+from proberoute.learn.fitting.bootstrap import Figure, interval
+from proberoute.probes.errors import ConfigError, TableError
 from proberoute.probes.probe import Probe, SweepCell
-from proberoute.router.policies import DEFAULT_QUALITY_LOSS, PolicyConfig
+from proberoute.router.policies import DEFAULT_QUALITY_LOSS
 from proberoute.router.prices import Price
 
 
@@ -80,54 +69,59 @@ def evaluate_probe(
     reference: str | None = None,
     max_quality_loss: float = DEFAULT_QUALITY_LOSS,
     serving: Probe | None = None,
-    monthly_requests: int = DEFAULT_MONTHLY_REQUESTS,
+    monthly_requests: int = 100_000,
 ) -> Evaluation:
     if not 0 <= max_quality_loss <= 1:
         raise ConfigError("--max-quality-loss must be from 0 to 1; 0.01 is one point of accuracy")
-    lineup = line_up(table, probe, prices, reference, PolicyConfig(max_quality_loss=max_quality_loss))
-    results, router, complete = lineup.results, lineup.router, lineup.complete
-    bootstrap = Bootstrap.over(lineup.hashes)
-    routed = bootstrap.take(complete)
+    lineup = Lineup(table, probe, prices, reference, max_quality_loss)
+    router, complete, reference = lineup.router, lineup.complete, lineup.router.names[lineup.reference]
+    if serving and reference not in serving.heads and not serving.card.stands_for_any_pair:
+        raise TableError(
+            f"the serving probe has no head for the reference, {reference}; name a model that both probes "
+            f"know with --reference (it has {', '.join(serving.heads)})"
+        )
+    served = as_served(lineup)
+    delivered, comparison = served.delivered, None
+    if serving:
+        theirs = Lineup(table, serving, prices, reference, max_quality_loss)
+        comparison = compare_probes(lineup, delivered, theirs)
 
-    blind = blind_routers(lineup)
-    chosen = promised_choices(lineup, blind)
-    planned = replay_plans(lineup, blind, chosen)
-    delivered = planned if planned and router.has_plans else single_calls(lineup, chosen)
-    promise = delivered.outcome(lineup, delivered.rows, bootstrap.take(delivered.rows))
-    unfamiliar = interval(routed.mean(~lineup.forecast.familiar[complete]))
-    frontiers = routers.trace_frontiers(lineup, routed)
-    rivals = routers.compare_routers(lineup, chosen, frontiers, routed)
-    aurocs = metrics.aurocs(lineup.forecast.p_success, results.score, bootstrap)
-    backends = describe_backends(lineup, delivered.backend, aurocs, bootstrap)
-    weak = routers.weak_backend(lineup, routed)
-    counts = len(results), complete.sum(), lineup.trained_on.sum(), len(probe.held_out.hashes)
-    verify = describe_verify(lineup, planned, chosen, bootstrap) if planned else None
-    verdict = judge(lineup, promise, backends, rivals, unfamiliar, verify)
-    comparison = compare_probes(table, lineup, delivered, serving, prices) if serving else None
-    tasks = split_by("task", results.prompts.tasks, lineup, delivered, bootstrap)
-    clients = split_by("client", results.prompts.clients, lineup, delivered, bootstrap)
+    [promise] = lineup.measure(delivered.rows, delivered).outcomes()
+    unfamiliar = interval(lineup.bootstrap.take(complete).mean(~lineup.forecast.familiar[complete]))
+    frontiers = figures.trace_frontiers(lineup)
+    rivals = figures.compare_routers(lineup, served.single_calls, frontiers)
+    models = list(figures.describe_models(lineup, delivered))
+    tasks = list(figures.split_by("task", lineup.prompts.tasks, lineup, delivered))
+    clients = list(figures.split_by("client", lineup.prompts.clients, lineup, delivered))
+    adviser, weak = Adviser(router, promise, models), figures.weak_model(models)
     return Evaluation(
-        summary=sum_up(verdict, comparison, promise, backends, tasks + clients, router, monthly_requests),
-        verdict=verdict,
-        verify=verify,
+        summary=adviser.sum_up(comparison, tasks + clients, monthly_requests),
+        verdict=adviser.recommend(served.verify, unfamiliar, rivals),
         comparison=comparison,
-        notes=lineup.notes,
-        prompts=Counts(*map(int, (*counts, lineup.baseline_prompts))),
-        bootstrap_draws=len(bootstrap.sizes) - 1,
-        reference=router.names[router.reference],
+        notes=list(lineup.notes()),
+        prompts=Counts(
+            scored=len(lineup.results),
+            routed=int(complete.sum()),
+            trained_on=int(lineup.trained_on.sum()),
+            probe_training=len(probe.held_out.hashes),
+            baseline_training=len(lineup.baseline_examples.texts) if lineup.baseline_examples else 0,
+        ),
+        bootstrap_draws=len(lineup.bootstrap.sizes) - 1,
+        reference=reference,
         max_quality_loss=max_quality_loss,
         promise=promise,
         unfamiliar_share=unfamiliar,
+        verify=served.verify,
         routers=rivals,
-        apgr_from=None if weak is None else router.names[weak],
-        predictors=routers.compare_predictors(lineup, aurocs, weak, bootstrap),
-        backends=backends,
+        apgr_from=weak.name if weak else None,
+        predictors=figures.compare_predictors(lineup, weak),
+        backends=models,
         tasks=tasks,
         clients=clients,
-        misroutes=worst_misroutes(lineup, delivered),
-        difficulty=compare_difficulty(results, probe),
+        misroutes=list(figures.worst_misroutes(lineup, delivered)),
+        difficulty=compare_difficulty(lineup.results, probe),
         probe=ProbeFacts(
             probe.version, probe.card.encoder.model, router.summary, probe.card.chosen, probe.card.sweep
         ),
-        frontiers={name: routers.outline(traced) for name, traced in frontiers.items()},
+        frontiers={name: line.outline() for name, line in frontiers.items()},
     )

@@ -1,18 +1,36 @@
-"""What a router costs and scores at every setting of its dial."""
+"""What routers cost and score beside the reference, at every setting of their dial."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
-from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, ratio
-from proberoute.probes.prediction import Floats, Ints
-from proberoute.router.policies import REFERENCE_ONLY, CascadePolicy, Policy, UtilityPolicy, decide
+from proberoute.lab.wording import negated, percent, points, ranged
+from proberoute.learn.fitting.bootstrap import Bootstrap, Draws, Figure, interval, ratio
+from proberoute.probes.prediction import Floats
+from proberoute.router.policies import REFERENCE_ONLY, CascadePolicy, UtilityPolicy
 from proberoute.router.promise import Evidence, cost_weights
 
 _THRESHOLDS = 200
 _MIXES = 1000  # between two models: a coarser grid would understate what a blind mix saves
+_DRAWN_POINTS = 60
+
+
+@dataclass(frozen=True)
+class Outcome:
+    accuracy: Figure
+    cost_usd: Figure  # the mean a request
+    loss: Figure  # against the reference, as is the saving
+    saving: Figure
+
+    def __str__(self) -> str:
+        loss, saving = self.loss, self.saving
+        if not (loss.low or loss.high or saving.low or saving.high):
+            return "saves nothing and loses nothing"
+        verb, change = ("loses", loss) if loss.value >= 0 else ("gains", negated(loss))
+        return f"saves {ranged(saving, percent)} of the bill and {verb} {ranged(change, points, ' points')}"
 
 
 @dataclass(frozen=True)
@@ -22,6 +40,12 @@ class Frontier:
     accuracy: Draws
     cost_usd: Draws  # the mean a request
 
+    @classmethod
+    def of(cls, evidence: Evidence, routings: Iterable[tuple[Floats, Floats]], bootstrap: Bootstrap) -> Self:
+        """After the reference, a point for each routing, which is every prompt's score and cost."""
+        scores, costs_usd = zip(evidence.under(REFERENCE_ONLY), *routings, strict=True)
+        return cls(bootstrap.mean(np.transpose(scores)), bootstrap.mean(np.transpose(costs_usd)))
+
     @property
     def loss(self) -> Draws:
         return self.accuracy[:, :1] - self.accuracy
@@ -30,6 +54,21 @@ class Frontier:
     def saving(self) -> Draws:
         """A share of the reference's bill. Against a free reference, nothing is saved."""
         return np.nan_to_num(1 - ratio(self.cost_usd, self.cost_usd[:, :1]))
+
+    def outcomes(self, at: Iterable[int] = ()) -> list[Outcome]:
+        """At these points, or else at all but the reference."""
+        statistics = self.accuracy, self.cost_usd, self.loss, self.saving
+        chosen = list(at) or range(1, self.accuracy.shape[1])
+        return [Outcome(*(interval(draws[:, point]) for draws in statistics)) for point in chosen]
+
+    def outline(self) -> list[Outcome]:
+        """Enough points to draw it, spaced along it to suit a linear or a log scale of cost."""
+        cost_usd = self.cost_usd[0, 1:]
+        curve = np.column_stack([cost_usd, np.log(cost_usd + 1e-7), self.accuracy[0, 1:]])
+        steps = np.linalg.norm(np.diff(curve, axis=0) / (np.ptp(curve, axis=0) + 1e-12), axis=1)
+        along = np.append(0, steps.cumsum())
+        spaced = np.searchsorted(along, np.linspace(0, along[-1], _DRAWN_POINTS))
+        return self.outcomes(1 + np.unique(spaced))
 
     def hindsight_saving(self, max_loss: float) -> Draws:
         """The most that any point saves within `max_loss`. Each draw picks its own point, labels in hand."""
@@ -52,13 +91,14 @@ class Frontier:
 
 
 def utility_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
-    weights = cost_weights(evidence.forecast)
-    return trace([UtilityPolicy(float(weight)) for weight in weights], evidence, bootstrap)
+    policies = (UtilityPolicy(float(weight)) for weight in cost_weights(evidence.forecast))
+    return Frontier.of(evidence, map(evidence.under, policies), bootstrap)
 
 
 def cascade_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
-    thresholds = np.unique(np.quantile(evidence.forecast.p_success, np.linspace(0, 1, _THRESHOLDS)))[::-1]
-    return trace([CascadePolicy(float(threshold)) for threshold in thresholds], evidence, bootstrap)
+    thresholds = np.unique(np.quantile(evidence.forecast.p_success, np.linspace(0, 1, _THRESHOLDS)))
+    policies = (CascadePolicy(float(threshold)) for threshold in thresholds[::-1])
+    return Frontier.of(evidence, map(evidence.under, policies), bootstrap)
 
 
 def oracle_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
@@ -75,22 +115,6 @@ def blind_frontier(evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
     mixes = [np.linspace(alone[dear], alone[cheap], _MIXES, endpoint=False) for dear, cheap in pairwise(hull)]
     shares = np.vstack([alone[evidence.forecast.reference], *mixes, alone[hull[-1]]]).T
     return Frontier(accuracy @ shares, cost_usd @ shares)
-
-
-def outcomes(choices: Iterable[Ints], evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
-    """A point for the reference, then one for each way of choosing a backend for every prompt."""
-    rows = np.arange(len(evidence.score))
-    reference = decide(REFERENCE_ONLY, evidence.forecast)
-    picks = np.array([reference, *(chosen.astype(np.int16) for chosen in choices)], np.int16)
-    return Frontier(*(bootstrap.mean(real[rows, picks].T) for real in (evidence.score, evidence.cost_usd)))
-
-
-def trace(policies: Sequence[Policy], evidence: Evidence, bootstrap: Bootstrap) -> Frontier:
-    """A point for the reference, then one for each policy."""
-    scores, costs_usd = np.empty((2, 1 + len(policies), len(evidence.score)))
-    for at, policy in enumerate([REFERENCE_ONLY, *policies]):
-        scores[at], costs_usd[at] = evidence.under(policy)
-    return Frontier(bootstrap.mean(scores.T), bootstrap.mean(costs_usd.T))
 
 
 def _hull(accuracy: Floats, cost_usd: Floats) -> list[int]:

@@ -5,6 +5,9 @@ A rule gives a score only where it is beyond doubt. Otherwise it gives None, and
 
 from typing import NamedTuple
 
+GRADERS = ("exact", "phrase", "number", "math", "choice", "judge")
+COMPARE = "comparison"  # the judge, when there is no reference
+
 
 class Grade(NamedTuple):
     score: float

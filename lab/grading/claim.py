@@ -40,10 +40,8 @@ def stated_claim(answer: str, question: str = "") -> str | None:
 
     X is all that follows, hedges and second thoughts included, so those never equal a reference.
     """
-    if (
-        len({comparable(each) for each in _ANY_DECLARED.findall(answer)}) > 1
-    ):  # it changed its mind, or lists all
-        return None
+    if len(set(map(comparable, _ANY_DECLARED.findall(answer)))) > 1:
+        return None  # it changed its mind, or lists every option
     closing, is_whole = closing_sentence(answer)
     if (boxed := _BOXED.fullmatch(closing)) and adds_nothing(boxed["before"], question):
         return boxed["claim"]

@@ -21,9 +21,8 @@ class CustomGrader:
             self._function = runpy.run_path(file, run_name=Path(file).stem)[name]
             inspect.signature(self._function).bind("answer", {})
         except Exception as error:  # the user's file can raise anything
-            raise ConfigError(
-                f"cannot load {name}(answer, row) from {file}: {type(error).__name__}: {error}"
-            ) from error
+            cause = f"{type(error).__name__}: {error}"
+            raise ConfigError(f"cannot load {name}(answer, row) from {file}: {cause}") from error
 
     async def grade(self, answer: str, row: dict[str, Any]) -> Grade:
         try:

@@ -51,11 +51,10 @@ def _grade(expression: str, reference: str, timeout_s: int) -> Grade | None:
     from math_verify.errors import TimeoutException
 
     delimited = any(mark in reference.replace("\\$", "") for mark in ("$", "\\boxed", "\\[", "\\("))
+    latex = [LatexExtractionConfig()]
     try:
         wanted, claim = (
-            parse(
-                text, [LatexExtractionConfig()], "no_fallback", parsing_timeout=timeout_s, raise_on_error=True
-            )
+            parse(text, latex, "no_fallback", parsing_timeout=timeout_s, raise_on_error=True)
             for text in (reference if delimited else f"${reference}$", f"${expression}$")
         )
         if not wanted or not claim:

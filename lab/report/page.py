@@ -3,15 +3,17 @@
 import re
 from contextlib import suppress
 from importlib.resources import files
+from inspect import getmembers, isfunction
 from pathlib import Path
 
+import matplotlib
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from proberoute.lab.audit.verdict import Audit
+from proberoute.lab import wording
+from proberoute.lab.audit import Audit
 from proberoute.lab.evaluation.evaluation import Evaluation
-from proberoute.lab.report import audit_plots, plots
-from proberoute.lab.statistics import wording
+from proberoute.lab.report import plots
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.hashing import exact_hashes
 
@@ -23,11 +25,9 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _IN_BACKTICKS = re.compile(r"`([^`]+)`")
-_TEMPLATES.filters["with_code"] = lambda text: Markup(
-    _IN_BACKTICKS.sub(r"<code>\1</code>", str(escape(text)))
-)
+_TEMPLATES.filters["with_code"] = lambda raw: Markup(_IN_BACKTICKS.sub(r"<code>\1</code>", str(escape(raw))))
 _TEMPLATES.globals["look"] = Markup((files("proberoute.savings") / "look.css").read_text(encoding="utf-8"))
-_TEMPLATES.globals |= {"plots": plots, **{name: getattr(wording, name) for name in wording.__all__}}
+_TEMPLATES.globals |= {"plots": plots, **dict(getmembers(wording, isfunction))}
 # Text from a table is escaped, so it can pass for neither of these.
 _END = "<!-- audits go above this line -->"
 _AUDIT = re.compile(r'<section class="audit" id="([\w-]+)">.*?</section>\n', re.DOTALL)
@@ -39,6 +39,7 @@ def check_report_path(path: Path) -> None:
         raise ConfigError(f"--report {path}: name a file that ends in .html")
 
 
+@matplotlib.rc_context(plots.LOOK)
 def write_report(evaluation: Evaluation, title: str, path: Path, mode: int = 0o666) -> None:
     """Any audits in the report that this replaces stay in it."""
     page = _TEMPLATES.get_template("evaluation.html").render(vars(evaluation), title=title)
@@ -51,13 +52,14 @@ def check_can_add(path: Path) -> None:
         raise ConfigError(f"--report {path} is not a proberoute report; name one that is, or a new file")
 
 
+@matplotlib.rc_context(plots.LOOK)
 def add_audit(audit: Audit, title: str, path: Path) -> None:
     """To the report at `path` or to a new one, in place of an earlier run of the same audit."""
     check_can_add(path)
     page = _read(path) or _TEMPLATES.get_template("page.html").render(title=title)
     anchor = f"{audit.audit}-{exact_hashes([repr((title, audit.subject))]).tobytes().hex()[:8]}"
     template = _TEMPLATES.get_template(f"audits/{audit.audit}.html")
-    section = template.render(vars(audit), title=title, anchor=anchor, audit_plots=audit_plots)
+    section = template.render(vars(audit), title=title, anchor=anchor)
     _write(_AUDIT.sub("", page), _audits_in(page) | {anchor: section.strip() + "\n"}, path)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import orjson
 from pydantic import BaseModel
 
-from proberoute.lab.audit.verdict import Audit
+from proberoute.lab.audit import Audit
 from proberoute.lab.evaluation.evaluation import Evaluation
-from proberoute.lab.statistics.wording import dollars, ranged
+from proberoute.lab.wording import dollars, ranged
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a model's name must not drive the terminal
 
@@ -18,10 +18,8 @@ def as_verdict(evaluation: Evaluation) -> str:
     summary, verdict, both = evaluation.summary, evaluation.verdict, evaluation.comparison
     details, notes = verdict.details, [scope, *evaluation.notes]
     if both:
-        details, notes = (
-            both.verdict.details + details,
-            [*notes, f"Compared on {both.prompts:,} prompts.", *both.notes],
-        )
+        details = both.verdict.details + details
+        notes += [f"Compared on {both.prompts:,} prompts.", *both.notes]
     money = (
         f"{summary.subject} would save {ranged(summary.saving_usd, dollars)} a month, of the reference's "
         f"{dollars(summary.reference_usd)} for {summary.monthly_requests:,} requests."

@@ -13,9 +13,7 @@ ROW = "#row"  # the column that holds each row's number in its file
 
 VERDICTS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 AMOUNTS = ("input_tokens", "output_tokens", "cost_usd")
-_GROUPED = (
-    r"^[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a thousand and more in one country, and about one in the next
-)
+_GROUPED = r"^[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is over a thousand in one country, and about one in the next
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,14 @@ from proberoute.probes.conversation import message_text
 Conversation = list[dict[str, Any]]
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_BATCH_KEYS = ("custom_id", "method", "url", "body")
 _NOT_PARAMS = ("model", "messages", "prompt", "stream", "stream_options", "n")
 
 
 def flatten_record(record: dict[str, Any]) -> dict[str, Any]:
     """One JSON line as a row of a PROMPTS table. A line that is already one stays as it is."""
     if isinstance(body := record.get("body"), dict):
-        rest = {
-            key: value for key, value in record.items() if key not in ("custom_id", "method", "url", "body")
-        }
+        rest = {key: value for key, value in record.items() if key not in _BATCH_KEYS}
         return {"id": record.get("custom_id"), **_batch_request(body), **rest}
     if "preferred_output" in record and isinstance(record.get("input"), dict):
         request, answer = record["input"], record["preferred_output"]

@@ -12,7 +12,6 @@ import polars as pl
 from proberoute.lab.tables.cells import AMOUNTS, ROW, Cells
 from proberoute.lab.tables.prompt_formats import Conversation, parse_conversation
 from proberoute.lab.tables.reading import read_table
-from proberoute.lab.tables.sample_columns import SAMPLING_COLUMNS
 from proberoute.probes.conversation import estimate_tokens, instructions_of, scoring_text
 from proberoute.probes.errors import TableError
 from proberoute.probes.prediction import Bools, Floats, Ints
@@ -22,21 +21,11 @@ Rows = Ints | Bools | list[int]
 _IDENTITY = ("prompt", "messages", "split")  # the rows of one id agree on these
 _DIFFICULTY_COLUMNS = ("human_difficulty", "difficulty", "level")
 _DIFFICULTY_WORDS = {"easy": "1", "medium": "2", "hard": "3"}
+SAMPLING_COLUMNS = {"samples_of": "of", "samples_count": "count", "samples_pick": "pick"}
+RESPONSE_COLUMNS = ("response", "response_score", "finish_reason", "mean_logprob")
+LABEL_COLUMNS = ("samples", "success_rate", "greedy", "maj_at_k", "pass_at_k", "error_type")
 # What `collect` writes for each answer. Any other column describes the prompt, and is carried through.
-ANSWER_COLUMNS = (
-    "model",
-    "score",
-    *AMOUNTS,
-    "response",
-    "response_score",
-    "error_type",
-    *SAMPLING_COLUMNS,
-    "samples",
-    "success_rate",
-    "greedy",
-    "maj_at_k",
-    "pass_at_k",
-)
+ANSWER_COLUMNS = ("model", "score", *AMOUNTS, *RESPONSE_COLUMNS, *SAMPLING_COLUMNS, *LABEL_COLUMNS)
 # From `export prompts`: the answer that the gateway served, which `collect` need not pay for again.
 SERVED_COLUMNS = {
     "served_by": pl.String,
@@ -171,20 +160,18 @@ def _params(cell: Any) -> dict[str, Any]:
 def _conversations(cells: Cells) -> tuple[list[Conversation], list[str | None]]:
     prompts, conversations = cells.words("prompt"), cells.column("messages")
     cells.refuse(prompts.is_null() & conversations.is_null(), "prompt", "give a prompt or messages")
-    parsed: list[tuple[Conversation, str | None]] = []
-    cell: Any
+    messages, answers = [], []
     for row, prompt, cell in zip(cells.table[ROW], prompts.to_list(), conversations.to_list(), strict=True):
         try:
-            parsed.append(
-                ([{"role": "user", "content": prompt}], None) if cell is None else parse_conversation(cell)
-            )
+            plain = [{"role": "user", "content": prompt}], None
+            turns, answer = plain if cell is None else parse_conversation(cell)
         except ValueError as error:
             cause = "not JSON" if isinstance(error, orjson.JSONDecodeError) else error
-            raise TableError(
-                f"{cells.path} row {row}: messages is {cause}; "
-                'write it as [{"role": "user", "content": "..."}]'
-            ) from error
-    return [messages for messages, _ in parsed], [answer for _, answer in parsed]
+            example = '[{"role": "user", "content": "..."}]'
+            raise TableError(f"{cells.path} row {row}: messages is {cause}; write it as {example}") from error
+        messages.append(turns)
+        answers.append(answer)
+    return messages, answers
 
 
 def _human_difficulty(cells: Cells) -> Floats:

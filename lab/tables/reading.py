@@ -113,7 +113,8 @@ def _find_header(lines: Iterator[str], path: Path) -> tuple[int, list[str], str]
             if _is_header(cells):
                 # With one column nothing is separated, so a comma in an unquoted prompt is only a comma.
                 return row, cells, separator if len(cells) > 1 else "\x1f"
-            tops += [cells] * (row == 1)  # in later rows, a prompt's own commas would pass for columns
+            if row == 1:  # in later rows, a prompt's own commas would pass for columns
+                tops.append(cells)
     raise _no_header(path, tops)
 
 
@@ -160,11 +161,10 @@ def _records_as_text(records: list[dict[str, Any]]) -> pl.DataFrame:
     """Every value as text, as in a CSV, so that rows need not agree on a field's type."""
     columns: dict[str, pl.Series] = {}
     for key in {key: None for record in records for key in record}:
-        texts = pl.Series(
-            [_as_text(record.get(key)) for record in records],
-            dtype=pl.String,
+        name, texts = (
+            _tidy(key),
+            pl.Series([_as_text(record.get(key)) for record in records], dtype=pl.String),
         )
-        name = _tidy(key)
         columns[name] = columns[name].fill_null(texts) if name in columns else texts
     return pl.DataFrame(columns).cast({ROW: pl.UInt32})
 

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from pydantic import ValidationError
 
 from proberoute.lab.tables.cells import AMOUNTS, ROW, Cells
-from proberoute.lab.tables.prompts import Prompts, Rows, distinct_prompts, with_ids
+from proberoute.lab.tables.prompts import SAMPLING_COLUMNS, Prompts, Rows, distinct_prompts, with_ids
 from proberoute.lab.tables.reading import read_table
-from proberoute.lab.tables.sample_columns import error_type_columns, sampled_models
-from proberoute.probes.error_types import Sampling
-from proberoute.probes.errors import TableError
+from proberoute.learn.examples import Responses
+from proberoute.probes.error_types import ERROR_TYPES, Sampling
+from proberoute.probes.errors import TableError, describe_invalid
 from proberoute.probes.names import canonical_name
 from proberoute.probes.prediction import Floats
 
@@ -33,19 +33,31 @@ class Results:
     cost_usd: Floats
     error_types: Floats | None = None  # (prompts, models, types): the share of rows that have each
     sampled: dict[str, Sampling] = field(default_factory=dict)  # the models that are samples of another
-    responses: NDArray[np.object_] | None = None  # only if asked for: one answer's text, or None
-    response_score: Floats | None = None  # that very answer's, where `score` may be a mean
-    response_tokens: Floats | None = None  # and its output_tokens
-    mean_logprob: Floats | None = None
+    responses: Responses | None = None  # only if asked for
 
     def __len__(self) -> int:
         return len(self.prompts)
 
     def take(self, rows: Rows) -> "Results":
-        arrays: dict[str, Any] = {
-            name: array[rows] for name, array in vars(self).items() if isinstance(array, np.ndarray)
-        }
-        return replace(self, prompts=self.prompts.take(rows), **arrays)
+        picked = np.arange(len(self))[rows]
+        responses = self.responses and self.responses.take(picked)
+        return replace(_indexed(self, picked), prompts=self.prompts.take(picked), responses=responses)
+
+    def only(self, models: Sequence[str]) -> "Results":
+        columns = [self.models.index(name) for name in models]
+        responses = self.responses and _indexed(self.responses, np.s_[:, columns])
+        if responses:
+            responses = replace(responses, is_billed=responses.is_billed[columns])
+        return replace(_indexed(self, np.s_[:, columns]), models=tuple(models), responses=responses)
+
+
+_Holder = TypeVar("_Holder", Results, Responses)
+
+
+def _indexed(holder: _Holder, index: Any) -> _Holder:
+    """With this index taken of each array of prompts by models."""
+    arrays = {name: each for name, each in vars(holder).items() if getattr(each, "ndim", 0) > 1}
+    return replace(holder, **{name: each[index] for name, each in arrays.items()})
 
 
 def read_results(path: Path, models: Sequence[str] | None = None, *, responses: bool = False) -> Results:
@@ -60,58 +72,49 @@ def read_results(path: Path, models: Sequence[str] | None = None, *, responses: 
     chosen = _choose_models(cells, models)
     prompts = distinct_prompts(cells)
 
-    values = [cells.numbers("score", highest=1), *(cells.numbers(name) for name in AMOUNTS)]
-    values += (types := error_type_columns(cells))
-    prompt_index = cells.table["id"].cast(pl.Enum(prompts.ids)).to_physical()
-    model_index = cells.names("model").cast(pl.Enum(chosen), strict=False).to_physical()
-    means = (
-        pl.DataFrame([prompt_index, model_index, *values]).drop_nulls("model").group_by("id", "model").mean()
-    )
-    arrays = np.full((len(values), len(prompts), len(chosen)), np.nan)
-    arrays[:, means["id"].to_numpy(), means["model"].to_numpy()] = means.drop("id", "model").to_numpy().T
-    score, input_tokens, output_tokens, cost_usd, *shares = arrays
-    sampled = {model: sampling for model, sampling in sampled_models(cells).items() if model in chosen}
-    error_types = np.stack(shares, axis=2) if types else None
+    places = [
+        cells.table["id"].cast(pl.Enum(prompts.ids)).to_physical(),
+        cells.names("model").cast(pl.Enum(chosen), strict=False).to_physical(),
+    ]
+    values = [cells.numbers("score", highest=1), *map(cells.numbers, AMOUNTS), *_error_type_columns(cells)]
+    means = pl.DataFrame([*places, *values]).drop_nulls("model").group_by("id", "model").mean()
+    shape = len(prompts), len(chosen)
+    score, input_tokens, output_tokens, cost_usd, *shares = _as_arrays(means, shape)
+    sampled = {model: sampling for model, sampling in _sampled_models(cells).items() if model in chosen}
+    error_types = np.stack(shares, axis=2) if shares else None
     results = Results(prompts, chosen, score, input_tokens, output_tokens, cost_usd, error_types, sampled)
-    return _with_responses(results, cells, [prompt_index, model_index]) if responses else results
+    if not responses:
+        return results
+    firsts = _first_responses(cells, places)
+    text = np.full(shape, None, object)
+    text[firsts["id"].to_numpy(), firsts["model"].to_numpy()] = firsts["response"].to_numpy()
+    own_score, tokens, logprob = _as_arrays(firsts.drop("response"), shape)
+    is_billed = np.isfinite(cost_usd).sum(axis=0) > 0
+    return replace(results, responses=Responses(prompts.params, text, own_score, tokens, logprob, is_billed))
 
 
-def _with_responses(results: Results, cells: Cells, indexes: list[pl.Series]) -> Results:
+def _as_arrays(rows: pl.DataFrame, shape: tuple[int, int]) -> Floats:
+    """Each column but `id` and `model`, which say where a row's values go, as (prompts, models)."""
+    arrays = np.full((rows.width - 2, *shape), np.nan)
+    arrays[:, rows["id"].to_numpy(), rows["model"].to_numpy()] = rows.drop("id", "model").to_numpy().T
+    return arrays
+
+
+def _first_responses(cells: Cells, places: list[pl.Series]) -> pl.DataFrame:
     """Of rows that repeat a prompt and model, the first with a score and, if any has one, a response."""
-    is_one = (
-        cells.numbers("samples").fill_null(1) <= 1
-    )  # a table may join rows of one sample to rows of several
-    score, tokens = cells.numbers("score", highest=1), cells.numbers("output_tokens")
+    is_mean = cells.numbers("samples").fill_null(1) > 1  # its score and tokens are not one answer's
+    score = cells.numbers("score", highest=1)
     if "response_score" in cells.table:
-        own = cells.numbers("response_score", highest=1)
-        score = own.zip_with(own.is_not_null() | ~is_one, score)
+        score = cells.numbers("response_score", highest=1).fill_null(score.set(is_mean, None)).alias("score")
     is_cut = cells.spellings("finish_reason").is_in(_CUT_OFF).fill_null(False)
     columns = [
         cells.texts("response").set(is_cut, ""),
-        score.alias("score"),
-        tokens.set(~is_one, None),
+        score,
+        cells.numbers("output_tokens").set(is_mean, None),
         cells.words("mean_logprob").cast(pl.Float64, strict=False).clip(-100, 0),
     ]
-    rows = (
-        pl.DataFrame([*indexes, *columns])
-        .drop_nulls(["model", "score"])
-        .sort(pl.col("response").is_null(), maintain_order=True)
-        .unique(["id", "model"], keep="first")
-    )
-    cells_at = rows["id"].to_numpy(), rows["model"].to_numpy()
-    responses, numbers = (
-        np.full(results.score.shape, None, object),
-        np.full((3, *results.score.shape), np.nan),
-    )
-    responses[cells_at] = rows["response"].to_numpy()
-    numbers[:, *cells_at] = rows.select("score", "output_tokens", "mean_logprob").to_numpy().T
-    return replace(
-        results,
-        responses=responses,
-        response_score=numbers[0],
-        response_tokens=numbers[1],
-        mean_logprob=numbers[2],
-    )
+    rows = pl.DataFrame([*places, *columns]).drop_nulls(["model", "score"])
+    return rows.sort(pl.col("response").is_null(), maintain_order=True).unique(["id", "model"], keep="first")
 
 
 def _choose_models(cells: Cells, wanted: Sequence[str] | None) -> tuple[str, ...]:
@@ -127,3 +130,32 @@ def _choose_models(cells: Cells, wanted: Sequence[str] | None) -> tuple[str, ...
     if unknown := [name for name in wanted if name not in found]:
         raise TableError(f"{cells.path} has no results for {', '.join(unknown)}; it has {', '.join(found)}")
     return tuple(dict.fromkeys(wanted or found))
+
+
+def _error_type_columns(cells: Cells) -> list[pl.Series]:
+    """For each type, whether a row has it. None at all if no row has any."""
+    types = _as_name(cells.spellings("error_type"))
+    advice = f"give one of {', '.join(ERROR_TYPES)}, or leave it empty"
+    cells.refuse(~types.is_in(ERROR_TYPES).fill_null(True), "error_type", advice)
+    return [(types == name).cast(pl.Float64).alias(name) for name in ERROR_TYPES if types.count()]
+
+
+def _sampled_models(cells: Cells) -> dict[str, Sampling]:
+    """The models that are several samples of another."""
+    columns = pl.DataFrame([cells.names(name) for name in ("model", *SAMPLING_COLUMNS)])
+    columns = columns.with_columns(_as_name(cells.spellings("samples_pick")), cells.table[ROW])
+    columns = columns.drop_nulls("samples_of").filter(pl.struct(pl.exclude(ROW)).is_first_distinct())
+    found: dict[str, Sampling] = {}
+    for row in columns.iter_rows(named=True):
+        where, model = f"{cells.path} row {row[ROW]}", row["model"]
+        try:
+            sampling = Sampling(**{key: row[name] for name, key in SAMPLING_COLUMNS.items() if row[name]})
+        except ValidationError as error:
+            raise TableError(f"{where}: samples_{describe_invalid(error)}") from error
+        if found.setdefault(model, sampling) != sampling:
+            raise TableError(f"{where}: an earlier row samples {model} otherwise; give each way a name")
+    return found
+
+
+def _as_name(words: pl.Series) -> pl.Series:
+    return words.str.replace_all(r"[\s-]+", "_")

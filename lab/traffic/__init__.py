@@ -1,1 +1,1 @@
-"""What the gateway recorded, as a report and as tables to learn from."""
+"""What the gateway recorded, as tables to learn from."""

@@ -1,9 +1,9 @@
 """Captured traffic as a PROMPTS table: a sample in which every request had the same chance."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -14,11 +14,13 @@ from proberoute.backends.translate.request import UntranslatableError
 from proberoute.backends.translate.translation import Translation
 from proberoute.lab.tables.prompt_formats import Conversation, parse_conversation
 from proberoute.lab.tables.prompts import SERVED_COLUMNS
+from proberoute.lab.tables.writing import PRIVATE, check_writable, write_table
 from proberoute.probes.errors import TableError
 from proberoute.probes.hashing import exact_hashes
 from proberoute.probes.prediction import Floats
+from proberoute.router.config import load_config
 from proberoute.store.captured import captured_requests, captures_of
-from proberoute.store.reading import Window, utc
+from proberoute.store.reading import Window, find_store, reading, utc
 
 NOTHING_CAPTURED = (
     "set `capture: {sample_rate: ...}` in the config, reload, and send requests whose model is `auto`; "
@@ -27,10 +29,25 @@ NOTHING_CAPTURED = (
 _KINDS = {"time": pl.Float64, "probability": pl.Float64, "score": pl.Float64}
 
 
-@dataclass(frozen=True)
-class Exported:
+class Exported(NamedTuple):
     table: pl.DataFrame
     notes: list[str]
+
+
+def write_export(
+    export: Callable[[Connection, Window, dict[str, str]], Exported],
+    config: Path,
+    store: str | None,
+    window: Window,
+    out: Path,
+) -> None:
+    """`export` is given each backend's head, since `collect` files results under that."""
+    check_writable(out)
+    with reading(find_store(config, store), window) as connection:
+        heads = {backend.name: backend.head or backend.name for backend in load_config(config).backends}
+        table, notes = export(connection, window, heads)
+    write_table(table, out, PRIVATE)  # it holds users' prompts, as the store does
+    print(*notes, f"Wrote {out}.", sep="\n")
 
 
 def export_prompts(connection: Connection, window: Window, heads: dict[str, str], limit: int) -> Exported:
@@ -53,18 +70,17 @@ def export_prompts(connection: Connection, window: Window, heads: dict[str, str]
             client = capture.key_name or capture.client[:8] or None
             served = capture.served_by, capture.answer, capture.input_tokens, capture.output_tokens
             reusable = served if capture.served_by else [None] * len(served)
-            rows.append(
-                (capture.id, capture.prompt, messages, params, client, capture.cached_tokens, *reusable)
-            )
+            asked = capture.id, capture.prompt, messages, params
+            rows.append((*asked, client, capture.cached_tokens, *reusable))
         else:
             unsendable += 1
     cannot = "hold what the chat API cannot ask again: a file, a provider's own tool or a begun answer"
     if not rows:
         raise TableError(f"all {unsendable:,} captured requests {cannot}")
     columns = dict.fromkeys(("id", "prompt", "messages", "params", "client"), pl.String)
-    table = pl.DataFrame(rows, {**columns, "cached_tokens": pl.Int64, **SERVED_COLUMNS}, orient="row").join(
-        drawn, "id", maintain_order="left"
-    )
+    table = pl.DataFrame(rows, {**columns, "cached_tokens": pl.Int64, **SERVED_COLUMNS}, orient="row")
+    table = table.join(drawn.drop("probability"), "id", maintain_order="left")
+    table = table.with_columns(pl.col("routed_to").replace(heads), time=as_utc(table["time"]))
 
     notes = [f"Drew {len(table):,} of {len(captured):,} captured prompts at random."]
     if len(drawn) < min(limit, len(captured)):
@@ -74,12 +90,7 @@ def export_prompts(connection: Connection, window: Window, heads: dict[str, str]
         )
     if unsendable:
         notes.append(f"Passed over {unsendable:,} that {cannot}. A promise will not cover such requests.")
-    return Exported(
-        table.drop("probability").with_columns(
-            pl.col("routed_to").replace(heads), time=as_utc(table["time"])
-        ),
-        notes,
-    )
+    return Exported(table, notes)
 
 
 def as_chat(

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from proberoute.lab.evaluation.evaluation import evaluate_probe
-from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import read_results
+from proberoute.lab.train import training_examples
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.heads import Linear
 from proberoute.probes.probe import HeldOut, Probe, ProbeCard

@@ -5,10 +5,8 @@ import random
 
 import pytest
 
-from proberoute.lab.grading.choose import choose_grader
 from proberoute.lab.grading.claim import answer_field
-from proberoute.lab.grading.number import grade_number
-from proberoute.lab.grading.text import grade_choice, grade_exact, grade_phrase
+from proberoute.lab.grading.rules import choose_grader, grade_choice, grade_exact, grade_number, grade_phrase
 from proberoute.probes.answers.workings import facts
 from proberoute.probes.final_answer import final_answer, words_of
 from proberoute.probes.final_number import final_number

@@ -5,10 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from proberoute.lab.examples import training_examples
 from proberoute.lab.predict import prediction_table
 from proberoute.lab.tables import read_prompts_and_responses, read_results
-from proberoute.lab.train import train_on_table
+from proberoute.lab.train import train_on_table, training_examples
 from proberoute.learn.answers import graded_answers
 from proberoute.learn.fitting.answers import fit_answer_head
 from proberoute.probes.answers.descriptor import POOLINGS, Answer, describe, lay_out
@@ -105,7 +104,7 @@ def test_training_reads_no_test_answer_and_asks_for_responses(tmp_path):
     bare = results_file(tmp_path / "r.csv")
     assert not graded_answers(training_examples(bare))
     with pytest.raises(TableError, match="`response` column"):
-        train_on_table(tmp_path / "r.csv", None, {}, answers=True, load_encoder=None)
+        train_on_table(bare, {}, answers=True, load_encoder=None, out=tmp_path)
 
 
 def test_predict_adds_the_chance_of_each_answer_given(tmp_path):

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from proberoute.lab.evaluation.comparison import compare_probes
-from proberoute.lab.evaluation.lineup import line_up
-from proberoute.lab.evaluation.verify import as_served
+from proberoute.lab.evaluation.lineup import Lineup
+from proberoute.lab.evaluation.served import as_served
 from proberoute.lab.report.page import write_report
 from proberoute.lab.report.text import as_json, as_verdict
 from proberoute.probes.errors import TableError
@@ -30,13 +30,11 @@ def believing(folder, easy, prompts=PROMPTS, **columns):
     return Case(folder, neutral_texts(prompts), scores, predicted, **columns)
 
 
-def compare(truth, new, serving, prices=PRICES, reference=None, table=None, limit=0.01):
+def compare(truth, new, serving, prices=PRICES, table=None, limit=0.01):
     """Without the rest of an evaluation, which takes most of its time."""
     results = truth.read(truth.table if table is None else table)
-    lineup = line_up(
-        results, new, prices, reference, PolicyConfig(max_quality_loss=limit), with_baselines=False
-    )
-    return compare_probes(results, lineup, as_served(lineup), serving, prices)
+    ours, theirs = (Lineup(results, probe, prices, "strong", limit) for probe in (new, serving))
+    return compare_probes(ours, as_served(ours).delivered, theirs)
 
 
 def test_a_probe_that_finds_more_easy_prompts_is_promoted_and_the_reverse_is_kept(tmp_path):
@@ -102,7 +100,7 @@ def test_a_new_probe_may_add_a_model(tmp_path):
     assert found.new_is_better_by.saving.value == pytest.approx(0.2, abs=0.01)
     assert "Only the new probe routes to middle." in found.notes
     with pytest.raises(TableError, match="no head for the reference, middle"):
-        compare(three, three.probe, half_easy(tmp_path).probe, prices, "middle")
+        three.evaluate(prices=prices, reference="middle", serving=half_easy(tmp_path).probe)
 
 
 def test_with_no_lengths_both_probes_pay_the_same_bill(tmp_path):

@@ -6,11 +6,10 @@ import polars as pl
 import pytest
 import yaml
 
-from proberoute.lab.examples import training_examples
 from proberoute.lab.predict import prediction_table
 from proberoute.lab.tables import read_prompts, read_results
-from proberoute.lab.train import train_probe
-from proberoute.lab.train_summary import print_summary
+from proberoute.lab.train import print_summary, training_examples
+from proberoute.learn.fit import fit_probe
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.error_types import ERROR_TYPES
 from proberoute.probes.errors import ConfigError, TableError
@@ -49,7 +48,7 @@ def folder(tmp_path_factory):
                 row | {"model": "vote", "score": float(luck.random() < five)} | totals | VOTE,
                 row | {"model": "strong", "score": 1},
             ]
-    save_probe(train_probe(training_examples(read_results(table(folder, rows))), Encoder(SPEC)), folder)
+    save_probe(fit_probe(training_examples(read_results(table(folder, rows))), Encoder(SPEC)), folder)
     return folder
 
 
@@ -126,8 +125,8 @@ def test_a_response_is_read_with_its_own_score(tmp_path):
         {"prompt": "C", "score": 1, "response": "only"},
     ]
     results = read_results(table(tmp_path, [row | {"model": "a"} for row in rows]), responses=True)
-    assert results.responses[:, 0].tolist() == ["no", None, "only"]
-    assert results.take([0, 2]).response_score[:, 0].tolist() == [0, 1]
+    assert results.responses.text[:, 0].tolist() == ["no", None, "only"]
+    assert results.take([0, 2]).responses.score[:, 0].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(("longest", "believed"), [(4000, 4000), (10**9, 10)])
@@ -144,7 +143,7 @@ def test_one_model_is_not_told_that_more_labels_would_save(tmp_path, capsys):
     rows = [
         {"prompt": text, "model": "cheap", "score": text in SHAKY} for text in SHAKY[:20] + TRAINING_EASY[:20]
     ]
-    probe = train_probe(training_examples(read_results(table(tmp_path, rows))), Encoder(SPEC))
+    probe = fit_probe(training_examples(read_results(table(tmp_path, rows))), Encoder(SPEC))
     print_summary(probe, tmp_path, {"cheap": PRICES["cheap"]})
     printed = capsys.readouterr().out
     assert "nothing to route" in printed

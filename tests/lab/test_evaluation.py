@@ -5,12 +5,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from proberoute.lab.evaluation.lineup import line_up
-from proberoute.lab.evaluation.promised import blind_routers
+from proberoute.lab.evaluation.lineup import Lineup
+from proberoute.lab.evaluation.served import blind_routers
 from proberoute.lab.report.text import as_json, as_verdict
 from proberoute.learn.fitting.bootstrap import Figure
 from proberoute.probes.errors import ConfigError, TableError
-from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price
 from tests.lab.evaluation_cases import PRICES, Case, half_easy, neutral_texts
 
@@ -89,11 +88,11 @@ def test_a_broken_promise_is_the_headline_and_its_worst_misroutes_come_first(tmp
 
 def test_no_prompt_is_routed_by_a_weight_that_its_own_label_chose(tmp_path):
     # One failure makes the served policy more careful, but not the policy that routes that prompt.
-    easy, asked = np.arange(400) % 2 == 0, PolicyConfig(max_quality_loss=0.0125)
+    easy = np.arange(400) % 2 == 0
     predicted, served, blind = {"cheap": np.where(easy, 0.95, 0.05), "strong": 0.99}, [], []
     for cheap in (easy, easy & (np.arange(400) > 0)):
         case = Case(tmp_path, neutral_texts(400), {"cheap": cheap, "strong": np.ones(400)}, predicted)
-        lineup = line_up(case.read(case.table), case.probe, PRICES, "strong", asked, with_baselines=False)
+        lineup = Lineup(case.read(case.table), case.probe, PRICES, "strong", 0.0125)
         served.append(lineup.router.policy)
         blind.append(next(router.policy for rows, router in blind_routers(lineup) if rows[0]))
     assert served[0] != served[1]

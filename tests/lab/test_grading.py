@@ -5,10 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proberoute.lab.grading import maths
-from proberoute.lab.grading.choose import choose_grader
 from proberoute.lab.grading.claim import answer_field
-from proberoute.lab.grading.number import grade_number
-from proberoute.lab.grading.text import grade_choice, grade_exact, grade_phrase
+from proberoute.lab.grading.rules import choose_grader, grade_choice, grade_exact, grade_number, grade_phrase
 
 JUDGE = None  # no rule may decide
 

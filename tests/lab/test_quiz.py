@@ -3,9 +3,9 @@ import re
 
 import polars as pl
 
-from proberoute.lab.quiz.facts import all_facts
-from proberoute.lab.quiz.generate import generate_prompts
-from proberoute.lab.quiz.grade import grade, mentions
+from scripts.quiz.facts import all_facts
+from scripts.quiz.generate import generate_prompts
+from scripts.quiz.grade import grade, mentions
 
 QUIZ = generate_prompts(2000)
 

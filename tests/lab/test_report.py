@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from proberoute.cli.app import app
 from proberoute.lab.report.page import write_report
 from proberoute.lab.report.text import as_verdict
-from proberoute.lab.statistics.wording import dollars
+from proberoute.lab.wording import dollars
 from proberoute.probes.errors import ConfigError
 from proberoute.router.prices import Price
 from tests.cli.gateway_process import run

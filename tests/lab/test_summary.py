@@ -39,6 +39,7 @@ def test_a_better_probe_is_not_promoted_where_routing_is_not_worth_it(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert re.findall("<h1>(.*?):", page) == ["Routing is not worth it here"]
     assert "Promote" not in page + as_verdict(found)
+    assert "a looser <code>--max-quality-loss</code>" in page
 
 
 def test_where_the_serving_probe_is_to_stay_the_saving_is_its_own(tmp_path):

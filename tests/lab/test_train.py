@@ -9,12 +9,11 @@ import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from proberoute.lab.examples import training_examples
-from proberoute.lab.features import cached_states
 from proberoute.lab.predict import predict, predict_unseen
 from proberoute.lab.tables import read_results
-from proberoute.lab.train import train_probe
-from proberoute.lab.train_summary import print_summary
+from proberoute.lab.train import print_summary, training_examples
+from proberoute.learn.features import cached_states
+from proberoute.learn.fit import fit_probe
 from proberoute.learn.fitting.metrics import mean_auroc
 from proberoute.learn.fitting.regression import leave_one_out, logistic, ridge, sparse_ridge, standardise
 from proberoute.learn.fitting.sweep import first_within_noise, try_layer
@@ -86,7 +85,7 @@ def test_heads_are_calibrated_with_missing_labels_and_right_in_the_mean_length(e
         generator.random(chances.shape) < 0.25, np.nan, generator.random(chances.shape) < chances
     )
     lengths = generator.lognormal(np.where(IS_EASY[:, None], 3, 5), 1, chances.shape)
-    prediction = train_probe(examples_of("ab", TEXTS, score, lengths), encoder).predict([*EASY, *HARD])
+    prediction = fit_probe(examples_of("ab", TEXTS, score, lengths), encoder).predict([*EASY, *HARD])
     easy, hard = prediction.take(list(range(8))), prediction.take(list(range(8, 16)))
     assert easy.p_success.mean(axis=0) == pytest.approx([0.8, 0.95], abs=0.08)
     assert hard.p_success.mean(axis=0) == pytest.approx([0.2, 0.7], abs=0.08)
@@ -96,7 +95,7 @@ def test_heads_are_calibrated_with_missing_labels_and_right_in_the_mean_length(e
 def test_held_out_predictions_find_nothing_in_random_labels(encoder):
     score = np.random.default_rng(1).random((len(TEXTS), 3)) < 0.5
     examples = replace(examples_of("abc", TEXTS, score, np.ones(score.shape)), is_binary=False)
-    probe = train_probe(examples, encoder)
+    probe = fit_probe(examples, encoder)
     assert mean_auroc(examples.score, probe.held_out.p_success).value < 0.55
     assert probe.held_out.p_success.std() < 0.06
 

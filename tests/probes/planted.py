@@ -6,8 +6,8 @@ import random
 
 import numpy as np
 
-from proberoute.lab.train import train_probe
 from proberoute.learn.examples import Examples
+from proberoute.learn.fit import fit_probe
 from proberoute.probes.checkpoint import DEFAULT_ENCODER, DEFAULT_REVISION
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.folder import save_probe
@@ -53,7 +53,7 @@ def planted(heads=("cheap", "strong")):
     is_easy = [text in TRAINING_EASY for text in texts]
     score = [[easy or head == heads[-1] for head in heads] for easy in is_easy]
     output_tokens = [[20 if easy else 200] * len(heads) for easy in is_easy]
-    return train_probe(examples_of(heads, texts, score, output_tokens), Encoder(SPEC))
+    return fit_probe(examples_of(heads, texts, score, output_tokens), Encoder(SPEC))
 
 
 def planted_probe(folder, heads=("cheap", "strong")):

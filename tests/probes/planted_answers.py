@@ -6,8 +6,8 @@ import random
 
 import numpy as np
 
-from proberoute.lab.train import train_probe
 from proberoute.learn.answers import Graded, with_answer_heads
+from proberoute.learn.fit import fit_probe
 from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.encoder import Encoder
 from tests.probes import planted
@@ -32,4 +32,4 @@ def planted_with_answers():
         for text in examples.texts
     ]
     graded = {0: Graded(answers, np.arange(len(answers)), examples.score[:, 0])}
-    return with_answer_heads(train_probe(examples, Encoder(planted.SPEC)), graded, examples.folds)
+    return with_answer_heads(fit_probe(examples, Encoder(planted.SPEC)), graded, examples.folds)

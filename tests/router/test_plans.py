@@ -10,10 +10,10 @@ import pytest
 
 from benchmarks.plan_simulation import WORLDS, draw, simulate
 from proberoute.lab.evaluation.evaluation import evaluate_probe
-from proberoute.lab.examples import training_examples
 from proberoute.lab.predict import check_unseen
 from proberoute.lab.report.text import as_verdict
 from proberoute.lab.tables import read_results
+from proberoute.lab.train import training_examples
 from proberoute.learn import checks
 from proberoute.learn.progress import quiet
 from proberoute.probes.prediction import Prediction
@@ -192,7 +192,9 @@ def test_replay_and_the_live_moves_agree_on_new_prompts(router, tmp_path):
     plan = router.plan(prediction(), 7)
     for row in range(60):
         given = dict(
-            zip(PRICES, zip(results.responses[row], results.output_tokens[row], strict=True), strict=True)
+            zip(
+                PRICES, zip(results.responses.text[row], results.output_tokens[row], strict=True), strict=True
+            )
         )
         asked, delivered = follow(router, plan, given)
         billed = [

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from proberoute.lab.examples import training_examples
 from proberoute.lab.tables import read_results
-from proberoute.lab.train import train_probe
+from proberoute.lab.train import training_examples
 from proberoute.learn.examples import folds_of
+from proberoute.learn.fit import fit_probe
 from proberoute.probes.conversation import instructions_of
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.folder import load_probe
@@ -53,7 +53,7 @@ def write_table(path, prompts):
 
 def trained_on(folder, prompts):
     examples = training_examples(read_results(write_table(folder / "results.csv", prompts)))
-    return train_probe(examples, Encoder(SPEC))
+    return fit_probe(examples, Encoder(SPEC))
 
 
 @pytest.fixture(scope="module")

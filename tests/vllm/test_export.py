@@ -7,8 +7,9 @@ from typer.testing import CliRunner
 
 from proberoute.cli.app import app
 from proberoute.lab.export import export_encoder
-from proberoute.lab.features import cached_states
-from proberoute.lab.train import encoder_to_train_on, train_probe
+from proberoute.lab.train import encoder_to_train_on
+from proberoute.learn.features import cached_states
+from proberoute.learn.fit import fit_probe
 from proberoute.probes.checkpoint import find_checkpoint
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.engines.vllm import EncoderServer
@@ -134,15 +135,15 @@ def test_training_on_a_server_reads_its_layer_and_refuses_another(served, tmp_pa
     examples = examples_of("ab", texts, score, np.ones((len(texts), 2)))
 
     with pytest.raises(EncoderError, match="does not give layer 3"):
-        train_probe(examples, encoder_to_train_on(spec.model_copy(update={"layers": (1, 2, 3)}), server))
-    probe = train_probe(examples, encoder_to_train_on(spec, server))
+        fit_probe(examples, encoder_to_train_on(spec.model_copy(update={"layers": (1, 2, 3)}), server))
+    probe = fit_probe(examples, encoder_to_train_on(spec, server))
     assert (probe.card.encoder.layers, probe.card.exact_weights) == ((2,), False)
     for either in (probe, replace(probe, server=None)):
         assert (either.predict([EASY[0], HARD[0]]).p_success[:, 0] > 0.5).tolist() == [True, False]
     idle = Encoder(probe.card.encoder)
     cached_states(idle, texts)
     assert "engine" in vars(idle)  # the server's states are not passed off as this engine's
-    assert train_probe(examples, idle).card.exact_weights  # the int8 engine does not run a Qwen3
+    assert fit_probe(examples, idle).card.exact_weights  # the int8 engine does not run a Qwen3
 
 
 @pytest.mark.parametrize(

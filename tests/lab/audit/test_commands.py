@@ -6,7 +6,6 @@ import re
 
 import numpy as np
 import pytest
-import stamina
 from typer.testing import CliRunner
 
 from proberoute.cli.audit import audit
@@ -25,7 +24,8 @@ TASK = "<script>alert(1)</script></section>"
 def rig(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("proberoute.probes.spec.pin_encoder", lambda *_: SPEC)
-    with running_rig(tmp_path) as rig, stamina.set_testing(True, attempts=1):
+    monkeypatch.setattr("proberoute.lab.collect.caller.ATTEMPTS", 1)
+    with running_rig(tmp_path) as rig:
         yield rig
 
 

@@ -5,8 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from proberoute.lab.audit.crossing import plain_aurocs
-from proberoute.lab.audit.task_sample import sample_tasks
-from proberoute.lab.audit.transfer import audit_transfer, measure_transfer, verdict_on
+from proberoute.lab.audit.transfer import audit_transfer, measure_transfer, sample_tasks, verdict_on
 from proberoute.lab.tables import read_results
 from proberoute.probes.errors import TableError
 from tests.lab.evaluation_cases import neutral_texts, table_of
@@ -73,6 +72,6 @@ def test_a_model_that_a_task_lacks_is_left_out_and_a_repeated_prompt_counts_once
     scores = {"cheap": [1, 0] * 61, "new": [1, 0] * 30 + [np.nan] * 62}
     texts = [*neutral_texts(120), *neutral_texts(2)]
     table_of(texts, scores, task=["sums"] * 60 + ["facts"] * 62).write_parquet(tmp_path / "results.parquet")
-    sample = sample_tasks(read_results(tmp_path / "results.parquet"))
-    assert (sample.models, sample.sizes) == (["cheap"], {"facts": 60, "sums": 60})
-    assert sample.notes == ["These models lack scores in some task, and are left out: new."]
+    sample, sizes, notes = sample_tasks(read_results(tmp_path / "results.parquet"))
+    assert (sample.models, sizes) == (("cheap",), {"facts": 60, "sums": 60})
+    assert notes == ["These models lack scores in some task, and are left out: new."]

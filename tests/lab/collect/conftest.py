@@ -1,10 +1,10 @@
 import pytest
-import stamina
 
 from tests.lab.collect.rig import running_rig
 
 
 @pytest.fixture
-def rig(tmp_path):
-    with running_rig(tmp_path) as rig, stamina.set_testing(True, attempts=100, cap=True):
+def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr("proberoute.lab.collect.caller.FIRST_RETRY_S", 0)
+    with running_rig(tmp_path) as rig:
         yield rig

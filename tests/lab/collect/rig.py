@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import polars as pl
 from aiohttp import web
 
-from proberoute.lab.collect.options import Options
+from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.run import run_collect
 from proberoute.router.config import load_config
 from tests.server.replies import completion
@@ -54,9 +54,10 @@ class Rig:
     def write_sums(self, count):
         self.write({"prompt": f"Sum {n}: what is 2 + 2?", "reference": 4} for n in range(count))
 
-    def run(self, **options):
+    def run(self, max_cost_usd=None, backends=(), judge=None, **options):
         config = load_config(self.folder / "router.yaml")
-        run_collect(self.folder / "prompts.jsonl", config, self.out, Options(**options))
+        job = Job(self.folder / "prompts.jsonl", config, judge_name=judge, backend_names=backends, **options)
+        run_collect(job, self.out, max_cost_usd)
 
     def collect(self, **options):
         self.run(**options)

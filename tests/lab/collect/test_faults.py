@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from proberoute.lab.collect import caller
-from proberoute.lab.collect.replies import retry_after_s
+from proberoute.lab.collect.caller import retry_after_s
 from proberoute.probes.errors import ProberouteError
 from tests.lab.collect.rig import error, judged, question
 from tests.server.replies import completion

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from proberoute.lab.collect.labels import majority_is_right
+from proberoute.lab.collect.collector import majority_is_right
 from proberoute.lab.grading import Grade
 from proberoute.lab.prices import prices_of
 from proberoute.lab.tables import read_prompts, read_results

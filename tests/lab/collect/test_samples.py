@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from proberoute.lab.collect.labels import error_type
+from proberoute.lab.collect.collector import error_type
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.folder import save_probe
 from tests.lab.collect.rig import CALL_USD, error, judged

@@ -3,7 +3,7 @@ doubts, so this one always decides: by the final number, or by whether the right
 
 from typing import Any
 
-from proberoute.lab.grading.number import reference_number
+from proberoute.lab.grading.rules import reference_number
 from proberoute.probes.final_answer import words_of
 from proberoute.probes.final_number import final_number
 

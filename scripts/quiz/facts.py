@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from random import Random
 
-from proberoute.lab.quiz import Question
+from scripts.quiz import Question
 
 
 def fact_question(rng: Random) -> Question:

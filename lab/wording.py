@@ -1,33 +1,9 @@
-"""Figures as people read them, alike in the verdict and the report."""
+"""Figures as people read them, alike in the verdict and the report. Its templates can call each of these."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from proberoute.learn.fitting.bootstrap import Figure
-
-__all__ = [
-    "ROUTER_NAMES",
-    "allowance",
-    "decimal",
-    "dollars",
-    "dollars_a_thousand",
-    "negated",
-    "percent",
-    "points",
-    "ranged",
-]
-
-Style = Callable[[float], str]
-
-ROUTER_NAMES = {
-    "probe": "Probe",
-    "utility": "Probe, utility",
-    "cascade": "Probe, cascade",
-    "tfidf": "TF-IDF",
-    "length": "Prompt length",
-    "blind_mix": "Blind mix",
-    "oracle": "Oracle",
-}
 
 
 def percent(share: float) -> str:
@@ -53,7 +29,7 @@ def dollars_a_thousand(cost_usd: float) -> str:
     return f"${total:,.{2 - math.floor(math.log10(total)) if 0 < total < 1 else 2}f}"
 
 
-def ranged(figure: Figure, style: Style, unit: str = "") -> str:
+def ranged(figure: Figure, style: Callable[[float], str], unit: str = "") -> str:
     return f"{style(figure.value)}{unit} ({style(figure.low)} to {style(figure.high)})"
 
 
@@ -63,3 +39,8 @@ def negated(figure: Figure) -> Figure:
 
 def allowance(limit: float) -> str:
     return f"{round(limit * 100, 6):g} point{'s' * (limit != 0.01)}"
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

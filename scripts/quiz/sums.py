@@ -2,7 +2,7 @@
 
 from random import Random
 
-from proberoute.lab.quiz import Question
+from scripts.quiz import Question
 
 _ASK = (
     "What is {}?",

@@ -5,9 +5,9 @@ from itertools import cycle
 
 import polars as pl
 
-from proberoute.lab.quiz import Question
-from proberoute.lab.quiz.facts import fact_question
-from proberoute.lab.quiz.sums import arithmetic_question, word_problem
+from scripts.quiz import Question
+from scripts.quiz.facts import fact_question
+from scripts.quiz.sums import arithmetic_question, word_problem
 
 TEST_SHARE = 0.25
 _MIX = (

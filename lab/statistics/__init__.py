@@ -1,1 +1,0 @@
-"""Figures with intervals, for training, evaluation and the audits."""
