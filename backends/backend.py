@@ -33,6 +33,7 @@ _LARGEST_WINDOW = 2_000_000  # no model accepts more
 _LONG_ANSWER_TOKENS = 16_384  # about the most that an answer with no limit takes, until one takes more
 _USUAL_ANSWER_TOKENS = 500
 _RECENT_ANSWERS = 20
+_FAST_TOKENS_A_SECOND = 500.0
 _BYTES_AN_AUDIO_TOKEN = 500  # well compressed, and in base64
 _CONVERSATIONS, _CONVERSATION_AGE_S = 10_000, 3600
 
@@ -44,15 +45,21 @@ class RecentUsage:
         self.output_tokens, self.reasoning_tokens = output_tokens, 0.0
         self.most_output_tokens = self.most_input_tokens = 0
         self.longest_prompt = 0  # by our own estimate, of those that it answered
-        self._answers = 0
+        self._answers, self._tokens_a_second = 0, _FAST_TOKENS_A_SECOND
 
-    def add(self, usage: Usage, answers: int) -> None:
+    def add(self, usage: Usage, answers: int, seconds: float) -> None:
         self._answers += 1
         step = 1 / min(self._answers, _RECENT_ANSWERS)
         self.output_tokens += step * (usage.output_tokens / answers - self.output_tokens)
         self.reasoning_tokens += step * (usage.reasoning_tokens / answers - self.reasoning_tokens)
         self.most_output_tokens = max(self.most_output_tokens, usage.output_tokens // answers)
         self.most_input_tokens = max(self.most_input_tokens, usage.input_tokens)
+        speed = usage.output_tokens / answers / max(seconds, 1)
+        self._tokens_a_second = max(self._tokens_a_second, 2 * speed)
+
+    def most_tokens_in(self, seconds: float) -> float:
+        """What it could write in that time, and in one more second, to notice that we hung up."""
+        return self._tokens_a_second * (seconds + 1) if self._answers else math.inf
 
     @property
     def long_answer_tokens(self) -> int:
@@ -198,10 +205,12 @@ class Backend:
         self._last_used[key] = first
         return deployments[first:] + deployments[:first]
 
-    def note_answer(self, request: ModelRequest, deployment: Deployment, usage: Usage) -> None:
+    def note_answer(
+        self, request: ModelRequest, deployment: Deployment, usage: Usage, seconds: float
+    ) -> None:
         self.recent.longest_prompt = max(self.recent.longest_prompt, request.input_tokens)
         if not usage.estimated:
-            self.recent.add(usage, request.answers)
+            self.recent.add(usage, request.answers, seconds)
         if len(self.deployments) > 1:
             self._last_used[_opening_hash(request)] = self.deployments.index(deployment)
 

@@ -4,11 +4,7 @@ from proberoute.backends.apis.api import Reading
 from proberoute.backends.client import json_value
 from proberoute.backends.request import ModelRequest
 from proberoute.backends.transcript import Transcript
-from proberoute.probes.conversation import message_text
 from proberoute.probes.final_answer import after_thinking
-
-SMALLEST_WINDOW = 500  # tokens. A smaller count is a placeholder, since no model would cut a prompt there
-_SAMPLED_CHARS = 100_000
 
 
 def botch_in(request: ModelRequest, tools: object, reading: Reading, answer: Transcript) -> str | None:
@@ -31,19 +27,6 @@ def botch_in(request: ModelRequest, tools: object, reading: Reading, answer: Tra
     if request.answer_format in ("json_object", "json_schema") and answer.text and not _is_json(answer.text):
         return "it is not the JSON that the request asks for"
     return None
-
-
-def was_cut(request: ModelRequest, billed_input_tokens: int) -> bool:
-    """Whether the backend read only part of the prompt, as some do when it is over their window."""
-    if not SMALLEST_WINDOW <= billed_input_tokens < request.input_tokens * 2 / 3:
-        return False
-    if request.body.get("truncation") == "auto" or request.body.get("context_management"):
-        return False
-    # No tokenizer takes fewer than this. Reasoning, images and tools are left out, as hosts count them apart.
-    text = " ".join(map(message_text, request.history))
-    words = (sample := text[:_SAMPLED_CHARS]).split()
-    fewest = max(0.8 * len(words), sum(map(len, words)) / 9) * len(text) / max(len(sample), 1)
-    return billed_input_tokens < fewest
 
 
 def _is_json(text: str) -> bool:

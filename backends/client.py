@@ -1,16 +1,18 @@
-"""One HTTP endpoint of a backend: its connections, its URLs, its key, and whether it has been answering."""
+"""HTTP to a backend: a deployment with its connections, key and health, and one call to it."""
 
+import asyncio
 import hashlib
+import io
 import json
 import re
 import ssl
 import time
 import urllib.request
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import aiohttp
@@ -18,7 +20,9 @@ import certifi
 import orjson
 from yarl import URL
 
-from proberoute.backends.memory import LARGE_BYTES
+from proberoute.backends.errors import Headers, HttpError
+from proberoute.backends.faults import BackendFault, network_fault
+from proberoute.backends.memory import LARGE_BYTES, MemoryShare, weight_of
 from proberoute.router.config import BackendConfig, Faults
 from proberoute.router.known import is_loopback
 
@@ -27,6 +31,7 @@ Json = dict[str, Any]
 CONNECT_TIMEOUT_S = 5
 ANTHROPIC_VERSION = "2023-06-01"
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+CALL_ERRORS = (HttpError, *NETWORK_ERRORS)
 
 _MASKED_KEY = re.compile(rb"[\w-]{2,24}\*{4}\**[\w-]{2,8}")  # how providers quote a key that they refuse
 _KEPT_BACK = (
@@ -83,6 +88,8 @@ class Deployment:
     def __init__(self, config: BackendConfig, faults: Faults, is_first: bool = True) -> None:
         self.config, self.breaker = config, Breaker(faults)
         self._key = config.api_key()
+        # A short key such as "EMPTY" is a placeholder, and a word that an answer may well use.
+        self._secret = self._key.encode() if self._key and len(self._key) >= 12 else None
         self._auth = config.auth or config.host.auth
         self.account = account_of(config)
         # Pins hold this beside the backend's name, since a reload may give the name to another host.
@@ -100,12 +107,6 @@ class Deployment:
             method, self._url(path, query), data=content, headers=all_headers, allow_redirects=False
         )
 
-    def reply_headers(self, response: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
-        """Those that the client may see."""
-        redact = self.redact_answer if response.status < 300 else self.redact
-        lowered = ((name.lower(), value) for name, value in response.raw_headers)
-        return [(name, redact(value)) for name, value in lowered if not name.startswith(_KEPT_BACK)]
-
     def redact(self, data: bytes) -> bytes:
         """An error's text without this backend's key, whole or masked."""
         if self._key is None or len(self._key) < 4:  # replacing a stand-in such as "x" would garble it
@@ -113,8 +114,7 @@ class Deployment:
         return _MASKED_KEY.sub(b"[key]", data.replace(self._key.encode(), b"[key]"))
 
     def redact_answer(self, data: bytes) -> bytes:
-        # A short key such as "EMPTY" is a placeholder, and a word that an answer may well use.
-        return data.replace(self._key.encode(), b"[key]") if self._key and len(self._key) >= 12 else data
+        return data.replace(self._secret, b"[key]") if self._secret else data
 
     async def aclose(self) -> None:
         if "_session" in vars(self):
@@ -151,6 +151,124 @@ class Deployment:
         own = parse_qsl(base.query)
         params = [pair for pair in parse_qsl(query) if pair[0] not in dict(own)] + own
         return URL(base._replace(path=root + path, query=urlencode(params)).geturl())
+
+
+class Call:
+    """One call to a deployment. Always `close` it."""
+
+    status = 200
+    headers: Headers = ()  # those that the client may see
+    fault: BackendFault | None = None
+    is_over = False  # all of the reply has been read, or it failed
+    _response: aiohttp.ClientResponse | None = None
+    _ended: float | None = None
+
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment = deployment
+        self._started = self._heard_at = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return (self._ended or time.monotonic()) - self._started
+
+    def close(self) -> None:
+        """Hang up, if the backend is still writing."""
+        self._ended = self._ended or time.monotonic()
+        if self._response:
+            self._response.close()
+
+    async def _send(
+        self, method: str, path: str, content: bytes, headers: Mapping[str, str], query: str
+    ) -> str:
+        """Returns the reply's content type, once its headers have come."""
+        response = self._response = await self.deployment.send(method, path, content, headers, query)
+        self.status, self._body, self._heard_at = response.status, response.content, time.monotonic()
+        redact = self.deployment.redact_answer if self.status < 300 else self.deployment.redact
+        lowered = [(name.lower(), value) for name, value in response.raw_headers]
+        self.headers = [(name, redact(value)) for name, value in lowered if not name.startswith(_KEPT_BACK)]
+        return response.headers.get("content-type", "")
+
+    async def _read_whole(self, memory: MemoryShare) -> bytes:
+        content = io.BytesIO()
+        while chunk := await self._body.readany():
+            memory.take(2 * len(chunk) + weight_of(chunk))
+            content.write(chunk)
+        return content.getvalue()
+
+    async def _pump(self, take: Callable[[bytes], bool]) -> None:
+        """Hand `take` some more of the body, and b"" at its end. It returns whether it has room for more."""
+        chunk = self._body.read_nowait()
+        if not (chunk or self._body.is_eof()):
+            try:
+                chunk = await self._tap(take)
+            except TimeoutError:
+                if time.monotonic() - self._heard_at >= self.deployment.config.timeout_s:
+                    raise
+                return
+        self._heard_at = time.monotonic()
+        take(chunk)
+
+    async def _tap(self, take: Callable[[bytes], bool]) -> bytes:
+        """Have the socket's callback give each chunk to `take`, while this waits for the end or a timeout.
+
+        A paced stream would otherwise spend a third of its CPU time on waking a task and setting a timer.
+        """
+        body = self._body
+
+        def on_chunk(chunk: bytes) -> None:
+            self._heard_at = time.monotonic()
+            try:
+                if take(chunk):
+                    return
+                if not waiting.expired():
+                    waiting.reschedule(0)
+            except Exception as error:
+                body.set_exception(error)
+            _TappedBody.leave(body)
+
+        if self._response and (connection := self._response.connection) and connection.protocol:
+            connection.protocol.read_timeout = None  # aiohttp sets it again for the next call
+        left_s = self._heard_at + self.deployment.config.timeout_s - time.monotonic()
+        async with asyncio.timeout(left_s) as waiting:
+            _TappedBody.enter(body, on_chunk)
+            try:
+                return await body.readany()
+            finally:
+                _TappedBody.leave(body)
+
+    def _fail(self, error: Exception) -> None:
+        """Note one of CALL_ERRORS as this call's fault."""
+        if isinstance(error, BackendFault):
+            self.fault = error
+        elif isinstance(error, HttpError):  # there is no memory to hold the reply in
+            self.fault = BackendFault(error.status, "botched", str(error), error.headers)
+        else:
+            self.fault = network_fault(self.deployment, error)
+        self.fault.__traceback__ = self.fault.__context__ = None  # or its frames would keep the body alive
+        self.is_over = True
+        self.close()
+
+
+class _TappedBody(aiohttp.StreamReader):
+    """A body whose chunks go to a function, not to its buffer. aiohttp has no hook for that, so a body
+    takes on this class while it is tapped."""
+
+    __slots__ = ()
+    _taps: ClassVar[dict[aiohttp.StreamReader, Callable[[bytes], None]]] = {}
+
+    @classmethod
+    def enter(cls, body: aiohttp.StreamReader, take: Callable[[bytes], None]) -> None:
+        body.__class__, cls._taps[body] = cls, take
+
+    @classmethod
+    def leave(cls, body: aiohttp.StreamReader) -> None:
+        body.__class__ = aiohttp.StreamReader
+        cls._taps.pop(body, None)
+
+    def feed_data(self, data: bytes, size: int = 0) -> bool:
+        if data:
+            self._taps[self](data)
+        return False
 
 
 def encode_json(body: Any) -> bytes:

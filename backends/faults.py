@@ -1,13 +1,16 @@
 """The ways a backend fails. What a fault means is told by its status, never by its wording."""
 
+import json
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
 import orjson
 
-from proberoute.backends.client import Deployment, json_value
 from proberoute.backends.errors import Headers, HttpError
+
+if TYPE_CHECKING:
+    from proberoute.backends.client import Deployment
 
 _OUTAGE_STATUSES = (401, 402, 403, 408, 429)  # the first three are about the gateway's own key
 _BACKENDS_OWN_STATUSES = (404, 413)  # it lacks the model, or takes smaller bodies
@@ -52,7 +55,7 @@ class BackendFault(HttpError):
         return _error_object(self.body or b"") or super().as_object()
 
 
-def network_fault(deployment: Deployment, error: BaseException) -> BackendFault:
+def network_fault(deployment: "Deployment", error: BaseException) -> BackendFault:
     # The library's message is left out: it can quote a URL or a reply, and so a key.
     config = deployment.config
     if isinstance(error, (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)):
@@ -65,11 +68,11 @@ def network_fault(deployment: Deployment, error: BaseException) -> BackendFault:
     return broken_reply(deployment, "its connection broke")
 
 
-def broken_reply(deployment: Deployment, how: str, code: str = "broken_reply") -> BackendFault:
+def broken_reply(deployment: "Deployment", how: str, code: str = "broken_reply") -> BackendFault:
     return BackendFault(502, code, f"backend {deployment.config.name!r} gave no whole answer: {how}")
 
 
-def status_fault(deployment: Deployment, status: int, headers: Headers, body: bytes) -> BackendFault:
+def status_fault(deployment: "Deployment", status: int, headers: Headers, body: bytes) -> BackendFault:
     config, body = deployment.config, deployment.redact(body[: 2**20])
     message = f"backend {config.name!r} answered {status}: {body[:_QUOTED_BYTES].decode(errors='replace')}"
     if status == 404 and "/v1" not in config.base_url:
@@ -84,7 +87,7 @@ def status_fault(deployment: Deployment, status: int, headers: Headers, body: by
     )
 
 
-def reported_fault(deployment: Deployment, error: Any) -> BackendFault:
+def reported_fault(deployment: "Deployment", error: Any) -> BackendFault:
     """An error inside a reply whose status was 200."""
     name = deployment.config.name
     if not isinstance(error, dict):
@@ -103,7 +106,10 @@ def _status_of(error: dict[str, Any]) -> int:
 
 
 def _error_object(body: bytes) -> dict[str, Any] | None:
-    reply = json_value(body)
+    try:
+        reply = json.loads(body)
+    except (ValueError, RecursionError):
+        return None
     reply = reply[0] if isinstance(reply, list) and reply else reply  # Gemini's comes in a list
     error = reply.get("error") if isinstance(reply, dict) else None
     return error if isinstance(error, dict) else None

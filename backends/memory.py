@@ -16,6 +16,7 @@ TOTAL_BYTES = 800 * 2**20
 _KEPT_FOR_SMALL_BYTES = 100 * 2**20  # so that a few large requests cannot shut out all the others
 _SMALL_BYTES = 4 * 2**20
 _BYTES_A_VALUE = 48
+MAX_VALUES = 400_000  # parsing holds up every other request, for about a tenth of a second at this size
 _LARGE_BODIES = ThreadPoolExecutor(1, "large-bodies")
 
 
@@ -57,20 +58,36 @@ async def work_on(size_bytes: int, work: Callable[[], Result]) -> Result:
     return await asyncio.wrap_future(_LARGE_BODIES.submit(work)) if size_bytes > LARGE_BYTES else work()
 
 
-def most_values(data: bytes) -> int:
+def weight_of(data: bytes) -> int:
+    """About the memory that JSON takes once it is parsed, beside its own bytes."""
+    return _character_bytes(data) * len(data) + _BYTES_A_VALUE * _most_values(data)
+
+
+def weight_of_body(raw: bytes) -> int:
+    """The same with a true count of the values, made a piece at a time so that other threads can run."""
+    if len(raw) <= LARGE_BYTES:
+        return weight_of(raw)
+    values, width = 0, 1
+    in_string, carried = False, b""
+    for start in range(0, len(raw), LARGE_BYTES):
+        piece = (carried + raw[start : start + LARGE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        carried = b"\\" * piece.endswith(b"\\")
+        parts = piece.split(b'"')
+        values += _most_values(b"".join(parts[in_string::2]))
+        in_string ^= len(parts) % 2 == 0
+        width = max(width, _character_bytes(piece))
+        if values > MAX_VALUES:
+            raise HttpError(
+                413, "request_too_large", f"the request body holds over {MAX_VALUES:,} JSON values"
+            )
+    return width * len(raw) + _BYTES_A_VALUE * values
+
+
+def _most_values(data: bytes) -> int:
     """A high count of the values in some JSON, since it takes the marks inside strings too."""
     return data.count(b",") + data.count(b"{") + data.count(b"[")
 
 
-def character_bytes(data: bytes) -> int:
+def _character_bytes(data: bytes) -> int:
     """One emoji makes Python keep four bytes for every character of its string."""
     return 1 if data.isascii() and b"\\u" not in data else 4
-
-
-def parsed_bytes(size_bytes: int, values: int, bytes_a_character: int) -> int:
-    """About the memory that JSON takes once it is parsed, beside its own bytes."""
-    return bytes_a_character * size_bytes + _BYTES_A_VALUE * values
-
-
-def weight_of(data: bytes) -> int:
-    return parsed_bytes(len(data), most_values(data), character_bytes(data))

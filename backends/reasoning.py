@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from proberoute.backends.client import Json
 from proberoute.router.known import (
     EFFORTS,
     ApiName,
@@ -10,8 +11,6 @@ from proberoute.router.known import (
     known_efforts,
     takes_verbosity,
 )
-
-Json = dict[str, Any]
 
 _EFFORT_AT = {"chat": "reasoning_effort", "responses": "reasoning.effort", "messages": "output_config.effort"}
 _LEAST_BUDGET_TOKENS = 1024

@@ -53,6 +53,8 @@ _HEADERS_SENT_ON = re.compile(
 _QUERY_SENT_ON = frozenset(
     {"api-version", "beta", "stream", "starting_after", "include", "include[]", "after", "limit", "order"}
 )
+_SMALLEST_WINDOW = 500  # tokens. A smaller count is a placeholder, since no model would cut a prompt there
+_SAMPLED_CHARS = 100_000
 
 
 class ModelRequest:
@@ -160,6 +162,18 @@ class ModelRequest:
 
     def surely_exceeds(self, tokens: float) -> bool:
         return self.input_tokens > tokens and self.fewest_tokens > tokens
+
+    def was_cut(self, billed_input_tokens: int) -> bool:
+        """Whether a backend read only part of the prompt, as some do when it is over their window."""
+        if not _SMALLEST_WINDOW <= billed_input_tokens < self.input_tokens * 2 / 3:
+            return False
+        if self.body.get("truncation") == "auto" or self.body.get("context_management"):
+            return False
+        # No tokenizer takes fewer. Reasoning, images and tools are left out, as hosts count them apart.
+        text = " ".join(map(message_text, self.history))
+        words = (sample := text[:_SAMPLED_CHARS]).split()
+        fewest = max(0.8 * len(words), sum(map(len, words)) / 9) * len(text) / max(len(sample), 1)
+        return billed_input_tokens < fewest
 
     def _features(self) -> Iterator[Feature]:
         body = self.body

@@ -1,12 +1,44 @@
 """Read a backend's event stream as it passes, and keep its bytes until the client may have them."""
 
-import time
+import re
 
 from proberoute.backends.apis.api import Api, EventKind, Reading
-from proberoute.backends.client import Deployment, json_object
+from proberoute.backends.client import Deployment, Json, encode_json, json_object
 from proberoute.backends.faults import BackendFault, broken_reply, reported_fault
 from proberoute.backends.request import ModelRequest
-from proberoute.backends.sse import MAX_EVENT_BYTES, EventSplitter, event_data, is_comment
+
+MAX_EVENT_BYTES = 64 * 2**20
+_BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+
+
+class EventSplitter:
+    """Cuts a byte stream into whole server-sent events, keeping every byte."""
+
+    def __init__(self) -> None:
+        self.rest = bytearray()  # an event that has begun but not ended
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        searched = max(len(self.rest) - 2, 0)  # so that a large event is not searched again for each chunk
+        self.rest += chunk
+        events, start = [], 0
+        for blank in _BLANK_LINE.finditer(self.rest, searched):
+            events.append(bytes(self.rest[start : blank.end()]))
+            start = blank.end()
+        self.rest = self.rest[start:] if start else self.rest
+        return events
+
+
+def event_data(event: bytes) -> bytes | None:
+    """The event's data; None if it has no data line."""
+    # Unlike text, bytes split only at CR and LF, not at U+2028.
+    lines = [
+        line[5:] for line in event.removeprefix(b"\xef\xbb\xbf").splitlines() if line.startswith(b"data:")
+    ]
+    return b"\n".join(lines).strip() if lines else None
+
+
+def is_comment(event: bytes) -> bool:
+    return all(line.startswith(b":") for line in event.splitlines() if line)
 
 
 class EventReader:
@@ -20,7 +52,7 @@ class EventReader:
         self._match_text = api.text_event.fullmatch
         self.held: list[bytes] = []
         self.count = 0  # of the events so far
-        self.first_event_at: float | None = None
+        self.has_begun = False  # an event with data has come
         self.has_ended = False  # the API's last event has come, or an error event
         self.fault: BackendFault | None = None  # the error that the backend itself reported
 
@@ -32,7 +64,7 @@ class EventReader:
         """Count a chunk that is one event of text and no more. Most are, and need no further reading."""
         if self._splitter.rest or self._usage_event or not (text := self._match_text(chunk)):
             return False
-        self._reading.saw_output(text[1])
+        self._reading.seen_tokens += max(1, len(text[1]) / 4)
         self.count += 1
         return True
 
@@ -59,8 +91,13 @@ class EventReader:
             if is_comment(event):  # any other event without data crashes some SDKs
                 self.held.append(deployment.redact(event))
             return
-        self.first_event_at = self.first_event_at or time.monotonic()
-        kind = self._read(data)
+        self.has_begun = True
+        if data == b"[DONE]":
+            kind = self._read_done()
+        else:
+            if self._api.mend(fields := json_object(data), self._reading):
+                event = b"data: " + encode_json(fields) + b"\n\n"
+            kind = self._read(fields)
         if kind is EventKind.USAGE:
             self._usage_event = b"" if self._hides_usage else event
             return
@@ -75,14 +112,14 @@ class EventReader:
             self.count += 1
         self._usage_event = b""
 
-    def _read(self, data: bytes) -> EventKind:
-        api = self._api
-        if data == b"[DONE]":
-            if (kind := EventKind.OTHER if self.has_ended else api.read_done(self._reading)) is None:
-                raise self._ended_early("its stream ended with no finish reason")
-            return kind
+    def _read_done(self) -> EventKind:
+        if (kind := EventKind.OTHER if self.has_ended else self._api.read_done(self._reading)) is None:
+            raise self._ended_early("its stream ended with no finish reason")
+        return kind
+
+    def _read(self, event: Json) -> EventKind:
         try:
-            return api.read_event(json_object(data), self._reading)
+            return self._api.read_event(event, self._reading)
         except (AttributeError, KeyError, TypeError):
             return EventKind.OTHER  # a shape that we do not know is still the client's to read
 

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from proberoute.backends.apis.api import Api, Json
 from proberoute.backends.client import json_object
-from proberoute.backends.sse import EventSplitter, event_data
+from proberoute.backends.stream import EventSplitter, event_data
 
 MAX_CHARACTERS = 2**20
 _UNREAD_BYTES = 2**16
@@ -50,28 +50,15 @@ class Transcript:
         """Ask once the reply has ended. None: it is over MAX_CHARACTERS."""
         self._unread += b"\n\n"  # the last event may lack its blank line
         self._read_events()
-        return None if self._size > MAX_CHARACTERS else self._joined()
-
-    def start_beyond(self, characters: int) -> str | None:
-        """The text so far, once it is longer than `characters`. No event is read twice."""
-        self._read_events()
-        return self._joined() if self._size > characters else None
-
-    def _joined(self) -> str:
-        calls_last = sorted(self._parts.values(), key=lambda part: "name" in part)
-        text = "\n".join(map(_shown, calls_last))
+        if self._size > MAX_CHARACTERS:
+            return None
+        text = "\n".join(map(_shown, sorted(self._parts.values(), key=lambda part: "name" in part)))
         return self._redact(text.encode(errors="replace")).decode(errors="replace")
 
     def _read_events(self) -> None:
         for event in self._splitter.feed(bytes(self._unread)):
             self.add_reply(json_object(event_data(event) or b""))
         self._unread.clear()
-
-
-def answer_text(api: Api, reply: Json) -> str | None:
-    transcript = Transcript(api)
-    transcript.add_reply(reply)
-    return transcript.text
 
 
 def _shown(part: dict[str, list[str]]) -> str:

@@ -17,7 +17,7 @@ import orjson
 from sqlalchemy import text
 
 from proberoute.router.store_config import StoreConfig
-from proberoute.server.feedback import new_request_id
+from proberoute.server.exchange import new_request_id, signed_id
 from proberoute.store.database import Database
 from proberoute.store.records import add_records, add_score, find_records
 from proberoute.store.retention import DAY_S, Retention
@@ -31,7 +31,11 @@ def record(age_days: float = 0) -> dict[str, Any]:
     figures = ("p_success", "output_tokens", "cost_usd", "utility")
     candidates = [{"name": name} | {key: random.random() for key in figures} for name in ("cheap", "strong")]
     return (
-        {"id": new_request_id(""), "completion_id": f"chatcmpl-{os.urandom(14).hex()}", "status": 200}
+        {
+            "id": signed_id(new_request_id(), ""),
+            "completion_id": f"chatcmpl-{os.urandom(14).hex()}",
+            "status": 200,
+        }
         | {"time": time.time() - age_days * DAY_S, "client": random.choice(CLIENTS), "candidates": candidates}
         | {"expires": time.time() + (90 - age_days) * DAY_S}
         | {"endpoint": "chat", "probe": "0123456789ab", "reference": "strong", "input_tokens": 900}

@@ -8,9 +8,12 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from proberoute.backends.errors import HttpError
+from proberoute.backends.request import ModelRequest
 from proberoute.backends.usage import Usage
+from proberoute.engine.route import Route
 from proberoute.probes.errors import ConfigError
 from proberoute.router.keys import ClientKey
+from proberoute.router.plan import Plan, Step
 from proberoute.router.prices import Price
 from proberoute.router.store_config import Cap, CapsConfig
 from proberoute.store.database import StoreError
@@ -42,6 +45,25 @@ def limits_of(config: CapsConfig, keys: Sequence[ClientKey]) -> list[Limit]:
         own = config.keys.get(key.client[:8], key.settings.caps)
         found += limits(client_id(key.client), key.name, config.each_key, own)
     return found
+
+
+def most_cost_usd(request: ModelRequest, plan: Plan, route: Route) -> tuple[float, float]:
+    """About the most that the whole plan could cost, and the part of that which the client asked for."""
+    costs = {step: _step_costs_usd(request, step, route) for step in plan.steps}
+    if fallbacks := {Step(name): _step_costs_usd(request, Step(name), route) for name in plan.fallbacks}:
+        dearest = max(fallbacks, key=fallbacks.__getitem__)
+        costs[dearest] = fallbacks[dearest]
+    most, stated = zip(*costs.values(), strict=True)
+    return sum(most), max(stated)
+
+
+def _step_costs_usd(request: ModelRequest, step: Step, route: Route) -> tuple[float, float]:
+    backend, asked = route.backend(step.backend, request), request.max_output_tokens
+    longest = min(filter(None, (asked, step.max_output_tokens)), default=backend.recent.long_answer_tokens)
+    # Any request may have one answer. Each further one that it asks for is its own doing.
+    stated = longest * (1 - 1 / request.answers)
+    most_usd = backend.config.calls * backend.cost_usd(request, longest)
+    return most_usd, most_usd if asked else backend.config.calls * backend.cost_usd(request, stated)
 
 
 class Budget:

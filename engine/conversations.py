@@ -1,18 +1,23 @@
-"""Who made which state: the backend that can read it, and the client key that may name it."""
+"""What is remembered of conversations: who made their state, who may name it, and where they are cached."""
 
+import time
 from collections.abc import Iterable, Sequence
 from copy import copy
 from itertools import islice, product
 from typing import NamedTuple, Self
 
-from proberoute.backends.backend import Backend
+from cachetools import LRUCache, TTLCache
+
+from proberoute.backends.backend import SMALLEST_CACHED_PROMPT, Backend
 from proberoute.backends.client import Deployment, digest
 from proberoute.backends.errors import HttpError
-from proberoute.backends.request import ModelRequest
+from proberoute.backends.request import ModelRequest, parts_of
 from proberoute.backends.state import UNSIGNED, State
 from proberoute.backends.translate.seals import is_ours
-from proberoute.engine.pins import Pins
-from proberoute.engine.warm_prompts import WarmPrompts
+from proberoute.backends.usage import Usage
+from proberoute.probes.conversation import estimate_tokens
+from proberoute.store.database import StoreError
+from proberoute.store.retention import DAY_S, PIN_DAYS
 from proberoute.store.store import Store
 
 _MOST_STATES = 1000  # of each kind, in one request
@@ -20,6 +25,10 @@ _MOST_LOOKUPS = 5000
 # How long to wait for a pin that another replica may be writing. A tool call can do without one.
 STATE_PATIENCE_S, CALL_PATIENCE_S = 0.5, 0.1
 _ANYONE = "*"  # in a client's place: a pin which says that some client key made this
+PIN_ENTRIES, _PIN_MISSES = 40_000, 4000
+WARM_ENTRIES, WARM_AGE_S = 10_000, 300  # providers cache a prompt for about five minutes
+ANY_BACKEND = ""  # a system prompt that conversations share is warm wherever their traffic goes
+_TURNS_SEARCHED = 20
 
 
 class Origin(NamedTuple):
@@ -142,6 +151,88 @@ class Conversations:
             return None
         name, place, proposed = pin.split("\n")
         return Origin(name, self._deployments.get((name, place)), proposed or name)
+
+
+class Pins:
+    """Which backend made which state: in memory, and in the store for restarts, workers and replicas.
+
+    Memory has two generations, and drops the older whole. That takes a quarter of a TTLCache's room.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._young: dict[int, str] = {}
+        self._old: dict[int, str] = {}
+        self._born = time.monotonic()
+        self._waited_for: LRUCache[int, bool] = LRUCache(_PIN_MISSES)
+
+    def __setitem__(self, key: int, origin: str) -> None:
+        if len(self._young) >= PIN_ENTRIES or time.monotonic() - self._born > PIN_DAYS * DAY_S / 2:
+            self._old, self._young, self._born = self._young, {}, time.monotonic()
+        self._young[key] = origin
+        self._store.add_pin(f"{key:x}", origin)
+
+    def get(self, key: int) -> str | None:
+        """From memory alone; `fetch` first."""
+        if key not in self._young and key in self._old:
+            self[key] = self._old[key]  # a conversation in use stays
+        return self._young.get(key)
+
+    async def fetch(self, keys: Sequence[int], patience_s: float = 0) -> bool:
+        """Bring these into memory, waiting a little for any of them. False if the store failed."""
+        missing = [key for key in keys if not self.get(key)]
+        if not missing or (patience_s and missing[0] != keys[0]):
+            return True
+        if self._waited_for.get(missing[0]):  # made elsewhere, so it must not delay every turn
+            patience_s = 0
+        try:
+            found = await self._store.find_pins([f"{key:x}" for key in missing], patience_s)
+        except StoreError:
+            return False
+        if patience_s and not found:
+            self._waited_for[missing[0]] = True
+        for key, origin in found.items():
+            self[int(key, 16)] = origin
+        return True
+
+
+class WarmPrompt(NamedTuple):
+    backend: str
+    tokens: int
+    proposed: str  # the backend that routing chose, even if it was overridden
+
+
+class WarmPrompts:
+    """Whose prompt cache is likely to hold the start of a conversation. Only hashes are kept."""
+
+    def __init__(self) -> None:
+        self._warm: TTLCache[int, WarmPrompt] = TTLCache(WARM_ENTRIES, WARM_AGE_S)
+
+    def remember(self, request: ModelRequest, backend: Backend, usage: Usage, proposed: str = "") -> None:
+        # Anthropic caches only what the request marks. The others cache any long prompt.
+        marked = usage.cached_tokens + usage.cache_write_tokens
+        tokens = marked if backend.api_for(request).name == "messages" else usage.input_tokens
+        if tokens >= SMALLEST_CACHED_PROMPT:
+            self._warm[request.prefix_keys[-1]] = WarmPrompt(backend.name, tokens, proposed or backend.name)
+        if usage.input_tokens >= SMALLEST_CACHED_PROMPT and _opens_with_cached_system_prompt(request):
+            shared = min(estimate_tokens(request.history[:1]), usage.input_tokens)
+            if shared >= SMALLEST_CACHED_PROMPT:
+                self._warm[request.prefix_keys[0]] = WarmPrompt(ANY_BACKEND, shared, ANY_BACKEND)
+
+    def of(self, request: ModelRequest) -> list[WarmPrompt]:
+        """This conversation's recent requests, newest first."""
+        if len(request.history) < 2 or not self._warm:
+            return []
+        earlier = islice(reversed(request.prefix_keys[:-1]), _TURNS_SEARCHED)
+        return [warm for key in earlier if (warm := self._warm.get(key))]
+
+
+def _opens_with_cached_system_prompt(request: ModelRequest) -> bool:
+    if len(request.history) < 2 or request.history[0].get("role") not in ("system", "developer"):
+        return False
+    return request.api.name != "messages" or any(
+        "cache_control" in part for part in parts_of(request.history[0])
+    )
 
 
 def store_unavailable() -> HttpError:

@@ -2,8 +2,7 @@
 
 import random
 import time
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 from proberoute.backends.attempt import Receipt
 from proberoute.backends.client import encode_json
@@ -11,17 +10,14 @@ from proberoute.backends.request import ModelRequest, requested_model
 from proberoute.engine.budget import Budget
 from proberoute.engine.logs import log
 from proberoute.engine.route import Route
-from proberoute.engine.trace import Trace
+from proberoute.engine.trace import Trace, draft_cost_usd, proposed_cost_usd
 from proberoute.router.store_config import CaptureConfig
 from proberoute.server.exchange import Exchange
+from proberoute.server.metrics import Metrics, Waits
 from proberoute.store.records import client_id, is_an_id
-from proberoute.store.retention import DAY_S
 from proberoute.store.schema import captures, requests
 from proberoute.store.store import Store
 from proberoute.store.writer import MAX_ROW_BYTES
-
-if TYPE_CHECKING:
-    from proberoute.server.metrics import Metrics
 
 # Not the whole body: other fields may name a person, or hold a token for an MCP server.
 _CAPTURED_PARAMS = (
@@ -31,64 +27,54 @@ _CAPTURED_PARAMS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """A trace, with who asked for it and how long they waited. Times are from the request's arrival."""
-
-    request_id: str
-    client: str
-    key_name: str
-    endpoint: str
-    route: Route
-    trace: Trace
-    request: ModelRequest | None  # None: it was not a generation
-    shadow_cost_usd: float | None  # in shadow mode, what routing's own plan would have cost
-    decide_s: float
-    first_token_s: float | None
-    total_s: float
-
-    @classmethod
-    def of(
-        cls,
-        exchange: Exchange,
-        endpoint: str,
-        route: Route,
-        trace: Trace,
-        decided_at: float,
-        request: ModelRequest | None = None,
-        shadow_cost_usd: float | None = None,
-    ) -> Self:
-        arrived = exchange.arrived
-        times = (
-            decided_at - arrived,
-            trace.released_at and trace.released_at - arrived,
-            time.monotonic() - arrived,
-        )
-        who = exchange.request_id, exchange.client, exchange.key_name
-        return cls(*who, endpoint, route, trace, request, shadow_cost_usd, *times)
-
-
 class Accounts:
-    def __init__(self, capture: CaptureConfig, store: Store, budget: Budget, metrics: "Metrics") -> None:
+    def __init__(self, capture: CaptureConfig, store: Store, budget: Budget, metrics: Metrics) -> None:
         self._capture, self._store, self._budget, self._metrics = capture, store, budget, metrics
 
     def draws_for_capture(self) -> bool:
         return random.random() < self._capture.sample_rate
 
-    def record(self, entry: Entry, is_captured: bool = False) -> None:
-        trace, arrived = entry.trace, time.time() - entry.total_s
-        self._budget.charge(entry.client, trace.cost_usd, trace.unseen_usd or 0)
-        self._metrics.record(entry)
+    def record(
+        self,
+        exchange: Exchange,
+        endpoint: str,
+        route: Route,
+        trace: Trace,
+        request: ModelRequest | None = None,
+        is_captured: bool = False,
+    ) -> None:
+        """Only a generation has a `request`."""
+        cost_usd, arrived = trace.cost_usd, exchange.arrived
+        self._budget.charge(exchange.client, cost_usd, trace.unseen_usd or 0)
+        first_token_s = trace.released_at and trace.released_at - arrived
+        waits = Waits(exchange.decided - arrived, first_token_s, time.monotonic() - arrived)
+        shadow_usd = None
+        if request and route.config.shadow and trace.plan.proposed:
+            shadow_usd = proposed_cost_usd(request, trace, trace.plan.proposed, route)
+        self._metrics.record(route, trace, waits, shadow_usd)
+
         steps = [_step_of(receipt) for receipt in trace.receipts]
-        _log(entry, steps)
-        rate = self._capture.sample_rate if entry.request else 0
-        own = {"time": arrived, "capture_probability": rate, "steps": steps}
-        self._store.writer.add(requests, _request_row(entry) | own)
-        if not (entry.request and is_captured and trace.status == 200 and trace.answer):
-            return
-        if row := _capture_row(entry.request, trace.answer.text):
-            times = {"time": arrived, "expires": arrived + self._capture.keep_days * DAY_S}
-            self._store.writer.add(captures, row | times | {"request_id": entry.request_id})
+        log(
+            "request",
+            request_id=exchange.request_id,
+            client=exchange.key_name or exchange.client[:8] or None,
+            route=route.name,
+            endpoint=endpoint,
+            backend=trace.backend,
+            reason=trace.reason,
+            status=trace.status,
+            cost_usd=round(cost_usd, 9),
+            saving_usd=round(trace.saving_usd, 9),
+            first_token_s=first_token_s and round(first_token_s, 4),
+            total_s=round(waits.total_s, 4),
+            attempts=steps,
+        )
+        row = _request_row(exchange, route, trace, request, shadow_usd) | waits._asdict()
+        rate = self._capture.sample_rate if request else 0
+        row.update(time=time.time() - waits.total_s, endpoint=endpoint, steps=steps, capture_probability=rate)
+        self._store.writer.add(requests, row)
+        if request and is_captured and trace.status == 200 and (kept := _capture_row(request, trace.text)):
+            self._store.writer.add(captures, kept | {"time": row["time"], "request_id": row["id"]})
 
 
 def _step_of(receipt: Receipt) -> dict[str, Any]:
@@ -104,35 +90,16 @@ def _step_of(receipt: Receipt) -> dict[str, Any]:
     }
 
 
-def _log(entry: Entry, steps: list[dict[str, Any]]) -> None:
-    trace = entry.trace
-    log(
-        "request",
-        request_id=entry.request_id,
-        client=entry.key_name or entry.client[:8] or None,
-        route=entry.route.name,
-        endpoint=entry.endpoint,
-        backend=trace.backend,
-        reason=trace.reason,
-        status=trace.status,
-        cost_usd=round(trace.cost_usd, 9),
-        saving_usd=round(trace.saving_usd, 9),
-        first_token_s=entry.first_token_s and round(entry.first_token_s, 4),
-        total_s=round(entry.total_s, 4),
-        attempts=steps,
-    )
-
-
-def _request_row(entry: Entry) -> dict[str, Any]:
-    trace, route, request = entry.trace, entry.route, entry.request
+def _request_row(
+    exchange: Exchange, route: Route, trace: Trace, request: ModelRequest | None, shadow_usd: float | None
+) -> dict[str, Any]:
     plan, chances, reference = trace.plan, trace.chances, route.reference.name
     row = {
-        "id": entry.request_id,
-        "client": client_id(entry.client),
-        "key_name": entry.key_name or None,
+        "id": exchange.request_id,
+        "client": client_id(exchange.client),
+        "key_name": exchange.key_name or None,
         "completion_id": trace.completion_id if is_an_id(trace.completion_id) else None,
         "status": trace.status,
-        "endpoint": entry.endpoint,
         "route": route.name,
         "probe": route.router.probe.version,
         "reference": reference,
@@ -146,11 +113,8 @@ def _request_row(entry: Entry) -> dict[str, Any]:
         "input_tokens": trace.usage.input_tokens,
         "cached_tokens": trace.usage.cached_tokens,
         "output_tokens": trace.usage.output_tokens,
-        "decide_s": entry.decide_s,
-        "first_token_s": entry.first_token_s,
-        "total_s": entry.total_s,
         "added_wait_s": trace.added_wait_s,
-        "draft_cost_usd": trace.draft_cost_usd,
+        "draft_cost_usd": draft_cost_usd(trace.receipts),
         "unseen_usd": trace.unseen_usd,
     }
     if request:
@@ -158,10 +122,10 @@ def _request_row(entry: Entry) -> dict[str, Any]:
         row["loss_limit"] = route.config.loss_limit if request.loss_limit is None else request.loss_limit
     if trace.is_priced:
         row["cost_usd"], row["reference_cost_usd"] = trace.cost_usd, trace.reference_cost_usd
-        row["shadow_cost_usd"] = entry.shadow_cost_usd
+        row["shadow_cost_usd"] = shadow_usd
     if check := trace.check:
         row["check"], row["p_answer_right"], row["check_s"] = check.result, check.p_right, check.seconds
-    if plan.proposed and entry.shadow_cost_usd is not None:
+    if plan.proposed and shadow_usd is not None:
         row["shadow_backend"], row["shadow_reason"] = plan.proposed.backend, plan.proposed.reason
     if chances:
         row["predicted_loss"] = chances[reference] - chances[str(row.get("shadow_backend", trace.backend))]

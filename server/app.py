@@ -1,8 +1,5 @@
-"""The FastAPI application: its endpoints, and the one place where an error becomes a reply."""
+"""The FastAPI application: every endpoint but the generations, which it only describes."""
 
-import asyncio
-import re
-from contextlib import nullcontext
 from importlib.metadata import version
 from typing import Any
 
@@ -10,34 +7,31 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
-from proberoute.backends.apis.api import Api
 from proberoute.backends.errors import HttpError
-from proberoute.engine.execute import ClientLeftError
-from proberoute.engine.logs import log, unexpected
 from proberoute.server import schemas
-from proberoute.server.body import read_json
 from proberoute.server.exchange import Exchange
 from proberoute.server.feedback import show_request, take_feedback
-from proberoute.server.gate import DOCS_FILES, PAGE_FILES, is_open_to
+from proberoute.server.gate import DOCS_FILES, PAGE_FILES
 from proberoute.server.gateway import Gateway
 from proberoute.server.page.assets import PRIVATE_HEADERS, asset
 from proberoute.server.page.usage import UsageReply, usage_json
 from proberoute.server.side_calls import SIDE_CALLS, SideCall, relay_side_call
 
-# Base URLs are written with /v1 for OpenAI's SDK, without it for Anthropic's, and otherwise for Azure's.
-_PREFIX = re.compile(r"(/openai(/deployments/[^/]+)?)?(/+v1(?=/))*/*")
-_AT_THE_ROOT = re.compile(r"(healthz|readyz|metrics|openapi\.json|(docs|page)(/.*)?)?")
-_GENERATIONS = {each.path: each for each in (CHAT, RESPONSES, MESSAGES)}
+_GENERATIONS = {
+    CHAT: "OpenAI's Chat Completions",
+    RESPONSES: "OpenAI's Responses",
+    MESSAGES: "Anthropic's Messages",
+}
 _KEY_SCHEME = {"type": "http", "scheme": "bearer", "description": "A client key, if the gateway has any."}
 
 api = APIRouter(responses={"4XX": {"model": schemas.ErrorReply}, "5XX": {"model": schemas.ErrorReply}})
 
 
 def create_app() -> FastAPI:
-    """It stands behind a FrontDoor, which puts the `exchange` in each request's scope."""
+    """It stands behind the Service, which puts the `gateway` and the `exchange` in each request's scope."""
     app = FastAPIOffline(
         title="proberoute",
         summary="Send each prompt to the cheapest model that can answer it.",
@@ -46,54 +40,24 @@ def create_app() -> FastAPI:
         redoc_url=None,
         static_url=DOCS_FILES,
         redirect_slashes=False,
-        exception_handlers={HTTPException: _refuse_unknown, Exception: _leave_to_the_front_door},
+        exception_handlers={HTTPException: _refuse_unknown, Exception: _leave_to_the_service},
     )
     describe = app.openapi
 
-    def describe_with_keys() -> dict[str, Any]:
+    def describe_all() -> dict[str, Any]:
         schema = describe()
         schema["components"]["securitySchemes"], schema["security"] = {"key": _KEY_SCHEME}, [{"key": []}, {}]
-        return schema
+        responses = schema["paths"]["/v1/route"]["post"]["responses"] | {
+            "200": {"description": "The answer."}
+        }
+        generations = {
+            f"/v1{each.path}": {"post": schemas.generation(each, summary) | {"responses": responses}}
+            for each, summary in _GENERATIONS.items()
+        }
+        return schema | {"paths": generations | schema["paths"]}
 
-    app.openapi = describe_with_keys  # type: ignore[method-assign]
+    app.openapi = describe_all  # type: ignore[method-assign]
     return app
-
-
-class FrontDoor:
-    """Every request passes here first. Its scope must hold the `gateway` that is to serve it.
-
-    A generation has nothing for FastAPI to parse or render, and those layers would add a fifth to its cost.
-    So it goes straight to the handler that its endpoint names.
-    """
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        gateway: Gateway = scope["gateway"]
-        path = _PREFIX.sub("", scope["path"], count=1).rstrip("/")
-        scope["path"] = f"/{path}" if _AT_THE_ROOT.fullmatch(path) else f"/v1/{path}"
-        exchange = scope["exchange"] = Exchange(scope, receive, send, gateway.memory)
-        try:
-            gateway.gate.refuse_other_sites(exchange)
-            with nullcontext() if is_open_to(exchange) else gateway.gate.admitting(exchange):
-                if exchange.method == "POST" and (model_api := _GENERATIONS.get(exchange.path)):
-                    await gateway.generate(model_api, exchange)
-                else:
-                    await self._app(scope, receive, exchange.send)
-        except ClientLeftError:
-            pass
-        except (Exception, asyncio.CancelledError) as cause:
-            error = cause if isinstance(cause, HttpError) else unexpected(cause, exchange.request_id)
-            gateway.metrics.refusals.labels(error.code).inc()
-            client = exchange.key_name or exchange.client[:8] or None
-            log(
-                "refused", request_id=exchange.request_id, client=client, status=error.status, code=error.code
-            )
-            if exchange.status is None:
-                await exchange.reply_error(error)
-        finally:
-            exchange.memory.give_back()
 
 
 class AlreadySent(Response):
@@ -110,26 +74,6 @@ def _parts(request: Request) -> tuple[Gateway, Exchange]:
     return request.scope["gateway"], request.scope["exchange"]
 
 
-def _add_generation(model_api: Api, summary: str) -> None:
-    @api.post(
-        f"/v1{model_api.path}",
-        name=model_api.name,
-        summary=summary,
-        tags=["Generate"],
-        openapi_extra=schemas.generation_body(model_api),
-    )
-    async def generate(request: Request) -> Response:
-        """Routes and forwards, plain or streamed. The `x-proberoute-*` headers say who answered, and why."""
-        gateway, exchange = _parts(request)
-        await gateway.generate(model_api, exchange)
-        return AlreadySent()
-
-
-_add_generation(CHAT, "OpenAI's Chat Completions")
-_add_generation(RESPONSES, "OpenAI's Responses")
-_add_generation(MESSAGES, "Anthropic's Messages")
-
-
 @api.post("/v1/route", tags=["Routing"], openapi_extra=schemas.generation_body(CHAT))
 async def route(request: Request) -> schemas.RouteReply:
     """The plan for a chat request, with each backend's predicted success and cost. No backend is called."""
@@ -141,7 +85,7 @@ async def route(request: Request) -> schemas.RouteReply:
 async def feedback(request: Request) -> schemas.Feedback:
     """Score an answer. It returns once the score is stored, with the request's own id."""
     gateway, exchange = _parts(request)
-    given = await read_json(exchange, gateway.config.limits, lambda body, _: schemas.Feedback.of(body))
+    given = await exchange.read_json(lambda body, _: schemas.Feedback.of(body))
     return await take_feedback(gateway.store, gateway.metrics.store, exchange.client, given)
 
 
@@ -220,12 +164,16 @@ for _side in SIDE_CALLS:
     _add_side_call(_side)
 
 
-async def _leave_to_the_front_door(request: Request, error: Exception) -> Response:
+async def _leave_to_the_service(request: Request, error: Exception) -> Response:
     """FastAPI raises the error again after this, where it would first have sent a 500 of its own."""
     return AlreadySent()
 
 
+def wrong_method(allowed: str) -> HttpError:
+    return HttpError(405, "method_not_allowed", f"use {allowed}", headers=[(b"allow", allowed.encode())])
+
+
 async def _refuse_unknown(request: Request, error: HTTPException) -> Response:
     if error.status_code == 405 and (allow := (error.headers or {}).get("Allow")):
-        raise HttpError(405, "method_not_allowed", f"use {allow}", headers=[(b"allow", allow.encode())])
+        raise wrong_method(allow)
     raise HttpError(404, "unknown_url", f"the gateway does not serve {request.scope['exchange'].path[:100]}")

@@ -1,7 +1,5 @@
 """`POST /v1/feedback` and `GET /v1/requests/ID`. To a client key, another key's request does not exist."""
 
-import hashlib
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -12,6 +10,7 @@ from functools import partial
 from proberoute.backends.client import Json
 from proberoute.backends.errors import HttpError
 from proberoute.engine.conversations import store_unavailable
+from proberoute.server.exchange import signed_id
 from proberoute.server.schemas import RECORD_TIMES, Feedback
 from proberoute.server.store_metrics import StoreMetrics
 from proberoute.store.database import StoreError
@@ -20,15 +19,8 @@ from proberoute.store.store import Store
 from proberoute.store.writer import FLUSH_S
 
 _PATIENCE_S = 4 * FLUSH_S
-_ID = re.compile(r"(req_([0-9a-f]{12})[0-9a-f]{12})([0-9a-f]{8})")
+_ID = re.compile(r"(req_([0-9a-f]{12})[0-9a-f]{12})[0-9a-f]{8}")
 _LONGEST_REQUEST_S = 3600
-
-
-def new_request_id(client: str) -> str:
-    """It starts with the time, so the store's index grows at its end. Its last digits tie it to a client
-    key, so any replica can take feedback for it before its record exists."""
-    stem = f"req_{time.time_ns() // 10**6:012x}{os.urandom(6).hex()}"
-    return stem + _tag(stem, client)
 
 
 async def take_feedback(store: Store, metrics: StoreMetrics, client: str, given: Feedback) -> Feedback:
@@ -92,8 +84,4 @@ def _is_recent_request_of(client: str, request_id: str) -> bool:
     if not (match := _ID.fullmatch(request_id)):
         return False
     age_s = time.time() - int(match[2], 16) / 1000
-    return match[3] == _tag(match[1], client) and abs(age_s) < _LONGEST_REQUEST_S
-
-
-def _tag(stem: str, client: str) -> str:
-    return hashlib.blake2s((client + stem).encode(), digest_size=4).hexdigest()
+    return request_id == signed_id(match[1], client) and abs(age_s) < _LONGEST_REQUEST_S

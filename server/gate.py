@@ -2,16 +2,22 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+import struct
+import sys
+from collections.abc import Sequence
 from ipaddress import ip_address
+from pathlib import Path
+from time import monotonic
 
 from proberoute.backends.errors import HttpError
 from proberoute.router.config import Limits
 from proberoute.router.keys import KEYS_VARIABLE, ClientKey, digest_of
 from proberoute.router.known import is_loopback
 from proberoute.server.exchange import Exchange
-from proberoute.server.rates import Rates
+
+if sys.platform != "win32":
+    import fcntl
 
 DOCS_FILES = "/docs/files"
 PAGE_FILES = "/page/"
@@ -19,6 +25,7 @@ _OPEN_PATHS = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
 _PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-real-ip"})
 _USAGE_A_MINUTE = 600  # enough for fifty open pages
 _BYTES_A_REQUEST = 48 * 2**10  # its sockets, tasks and buffers, before any body
+_TIME, _NAME_BYTES = struct.Struct("d"), 64  # of a bucket in the workers' file
 
 
 def is_open_to(exchange: Exchange) -> bool:
@@ -33,7 +40,7 @@ def is_proxied(exchange: Exchange) -> bool:
 
 
 class Gate:
-    def __init__(self, keys: Sequence[ClientKey], needs_keys: bool, limits: Limits, rates: Rates) -> None:
+    def __init__(self, keys: Sequence[ClientKey], needs_keys: bool, limits: Limits, rates: "Rates") -> None:
         # Looking up a digest takes a time that says nothing about the key.
         self._keys = {digest: key for key in keys for digest in key.digests}
         self.needs_keys = needs_keys or bool(keys)
@@ -60,8 +67,8 @@ class Gate:
             return
         raise HttpError(403, "browser_refused", f"without {KEYS_VARIABLE} set, this gateway refuses {sign}")
 
-    @contextmanager
-    def admitting(self, exchange: Exchange) -> Iterator[None]:
+    def admit(self, exchange: Exchange) -> None:
+        """Refuse the request, or note its key and count it in `in_flight`. The caller counts it out."""
         own_rate = None
         if self.needs_keys:
             key = self._identify(exchange.headers)
@@ -83,10 +90,6 @@ class Gate:
             raise HttpError(503, "overloaded", message, headers=[(b"retry-after", b"1")])
         exchange.memory.take(_BYTES_A_REQUEST)
         self.in_flight += 1
-        try:
-            yield
-        finally:
-            self.in_flight -= 1
 
     def _identify(self, headers: dict[str, str]) -> ClientKey:
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
@@ -95,11 +98,54 @@ class Gate:
             headers.get("x-api-key"),
             headers.get("api-key"),
         ):
-            if key and (known := self._keys.get(_digest(key.strip().encode("latin-1")))):
+            if key and (known := self._keys.get(hashlib.sha256(key.strip().encode("latin-1")).hexdigest())):
                 return known
         message = f"send a key from `keys` or {KEYS_VARIABLE} as a bearer token, x-api-key or api-key"
         raise HttpError(401, "invalid_api_key", message, headers=[(b"www-authenticate", b"Bearer")])
 
 
-def _digest(key: bytes) -> str:
-    return hashlib.sha256(key).hexdigest()
+class Rates:
+    """Of one process: a bucket for each client, which holds one minute's requests and refills evenly.
+
+    A bucket is one number, the time at which it will be full again. So workers can share it through a small
+    file, where the usual libraries need a server, or keep a row for each request.
+    """
+
+    def __init__(self) -> None:
+        self._full_at: dict[str, float] = {}
+
+    def take(self, client: str, per_minute: int) -> float:
+        """Count a request and return 0, or return the seconds until there is room for one."""
+        self._full_at[client], wait_s = _take(self._full_at.get(client, 0), per_minute)
+        return wait_s
+
+
+class SharedRates(Rates):
+    """Of all workers. The file holds each client's digest and time. A worker that dies frees its lock."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
+        self._offsets: dict[str, int] = {}
+
+    def take(self, client: str, per_minute: int) -> float:
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        try:
+            offset = self._offsets.get(client) or self._find(client)
+            full_at, wait_s = _take(_TIME.unpack(os.pread(self._file, _TIME.size, offset))[0], per_minute)
+            os.pwrite(self._file, _TIME.pack(full_at), offset)
+            return wait_s
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def _find(self, client: str) -> int:
+        name, size = client.encode().ljust(_NAME_BYTES), os.fstat(self._file).st_size
+        if (start := os.pread(self._file, size, 0).find(name)) < 0:
+            os.pwrite(self._file, name + _TIME.pack(0), start := size)
+        self._offsets[client] = start + _NAME_BYTES
+        return self._offsets[client]
+
+
+def _take(full_at: float, per_minute: int) -> tuple[float, float]:
+    now, step_s = monotonic(), 60 / per_minute
+    wait_s = max(full_at - now, 0) - (60 - step_s)
+    return (full_at, wait_s) if wait_s > 1e-6 else (max(full_at, now) + step_s, 0)

@@ -3,20 +3,21 @@
 import math
 import re
 import time
-from contextlib import AsyncExitStack
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 from proberoute.backends.apis import CHAT
 from proberoute.backends.apis.api import Api
-from proberoute.backends.backend import deployments_of
+from proberoute.backends.backend import Backend, deployments_of
 from proberoute.backends.client import Json
 from proberoute.backends.errors import HttpError
 from proberoute.backends.memory import Memory
 from proberoute.backends.request import ModelRequest, headers_to_send_on, query_to_send_on
-from proberoute.engine.budget import Budget
+from proberoute.engine.budget import Budget, most_cost_usd
 from proberoute.engine.conversations import Conversations
-from proberoute.engine.estimates import most_cost_usd, proposed_cost_usd
 from proberoute.engine.execute import execute
 from proberoute.engine.logs import log
 from proberoute.engine.route import Route, backends_of
@@ -27,13 +28,10 @@ from proberoute.router.config import AUTO, RouterConfig
 from proberoute.router.keys import with_plain_keys
 from proberoute.router.plan import Plan
 from proberoute.router.routes import ModelNames, line_that_routes
-from proberoute.server.accounting import Accounts, Entry
-from proberoute.server.body import read_json
+from proberoute.server.accounting import Accounts
 from proberoute.server.exchange import Exchange
-from proberoute.server.feedback import new_request_id
-from proberoute.server.gate import Gate
+from proberoute.server.gate import Gate, Rates
 from proberoute.server.metrics import Metrics
-from proberoute.server.rates import Rates
 from proberoute.server.reply import HttpClient
 from proberoute.server.setup import Setup
 from proberoute.store.store import Store
@@ -91,29 +89,38 @@ class Gateway:
         # Both samples are drawn first, so that the outcome cannot sway them.
         is_captured, draw = self.accounts.draws_for_capture(), monitor and monitor.draw()
         request.keeps_text = is_captured or bool(draw and draw.is_drawn)
-        async with AsyncExitStack() as hold:
-            async with exchange.while_client_waits():
-                plan = await route.plan(request, self._override(route))
-                if self.budget.is_capped(request.client):
-                    _require_price(route, plan, request)
-                    costs_usd = most_cost_usd(request, plan, route)
-                    await hold.enter_async_context(self.budget.holding(request.client, *costs_usd))
-            exchange.request_id, decided = new_request_id(exchange.client), time.monotonic()
-            shadowed = plan.proposed if route.config.shadow else None
-            exchange.notes["shadow-backend"] = shadowed.backend if shadowed else ""
-            client = HttpClient(exchange, request, self.config.faults.heartbeat_s)
-            trace = await execute(plan, request, route, client)
-            shadow_cost_usd = proposed_cost_usd(request, trace, shadowed, route) if shadowed else None
-            entry = Entry.of(exchange, api.name, route, trace, decided, request, shadow_cost_usd)
-            self.accounts.record(entry, is_captured)
+        with exchange.while_client_waits():
+            plan = await route.plan(request, self._override(route))
+            costs_usd = partial(most_cost_usd, request, plan, route)
+            async with self.holding(exchange, route.backend(plan.backend, request), request.model, costs_usd):
+                exchange.accept()
+                if route.config.shadow and plan.proposed:
+                    exchange.notes["shadow-backend"] = plan.proposed.backend
+                client = HttpClient(exchange, request, self.config.faults.heartbeat_s)
+                trace = await execute(plan, request, route, client)
+                self.accounts.record(exchange, api.name, route, trace, request, is_captured)
         if monitor and draw:
             monitor.observe(exchange.request_id, exchange.key_name, route, request, trace, draw)
         await client.finish(trace)
 
+    def holding(
+        self, exchange: Exchange, backend: Backend, model: str, costs_usd: Callable[[], tuple[float, float]]
+    ) -> AbstractAsyncContextManager[None]:
+        """Under a cap, `Budget.holding` with these costs."""
+        if not self.budget.is_capped(exchange.client):
+            return nullcontext()
+        if backend.price is None:
+            message = (
+                f"no price is known for {model[:100]!r}, so it cannot be counted against the gateway's spend "
+                "caps; make it a backend with a `price`"
+            )
+            raise HttpError(400, "model_not_priced", message, "model")
+        return self.budget.holding(exchange.client, *costs_usd())
+
     async def explain(self, exchange: Exchange) -> tuple[str, Plan, str]:
         """A request's route, its plan, and the text that was scored."""
         route, request = await self.read_request(CHAT, exchange)
-        async with exchange.while_client_waits():
+        with exchange.while_client_waits():
             plan = await route.plan(request, None if route.config.shadow else self._override(route))
         self.metrics.decide_time.labels(route.name).observe(time.monotonic() - exchange.arrived)
         exchange.notes.update(backend=plan.backend, reason=plan.reason)
@@ -125,7 +132,7 @@ class Gateway:
             sent_on = headers_to_send_on(exchange.headers), query_to_send_on(exchange.query)
             return ModelRequest(api, body, exchange.client, size_bytes, *sent_on, exchange.memory)
 
-        request = await read_json(exchange, self.config.limits, as_request)
+        request = await exchange.read_json(as_request)
         route = self.route_for(exchange, request.model)
         if route.passes_through(request.model) and not self.may_pass_through(exchange):
             request.model = route.name  # its key has asked for the route
@@ -183,23 +190,10 @@ class Gateway:
         return "shadow" if route.config.shadow else "retreat" if monitor and monitor.is_retreating else None
 
 
-def _require_price(route: Route, plan: Plan, request: ModelRequest) -> None:
-    if route.backend(plan.backend, request).price is None:
-        raise not_priced(request.model)
-
-
 def outside_route(route: Route, model: str) -> HttpError:
     names = ", ".join([AUTO, *route.backends])
     message = f"this key is tied to the route {route.name}, which does not serve {model[:100]!r}; use {names}"
     return HttpError(403, "outside_route", message, "model")
-
-
-def not_priced(model: str) -> HttpError:
-    message = (
-        f"no price is known for {model[:100]!r}, so it cannot be counted against the gateway's spend caps; "
-        "make it a backend with a `price`"
-    )
-    return HttpError(400, "model_not_priced", message, "model")
 
 
 def _asked_loss_limit(exchange: Exchange, config: RouterConfig) -> float | None:

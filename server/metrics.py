@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import Counter, Gauge, Histogram, Metric, disable_created_metrics, generate_latest
 from prometheus_client.metrics import MetricWrapperBase
@@ -20,7 +20,7 @@ from prometheus_client.registry import Collector
 from proberoute.backends.attempt import Receipt
 from proberoute.engine.logs import log_encoder_error
 from proberoute.engine.route import Route
-from proberoute.server.accounting import Entry
+from proberoute.engine.trace import Trace
 from proberoute.server.spot_check_metrics import SpotCheckMetrics
 from proberoute.server.store_metrics import BINS, StoreMetrics
 
@@ -49,6 +49,14 @@ _MOST_ZEROS = 4000  # series; each costs time at start-up and in every scrape
 _DECISION_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _ANSWER_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900)
 _TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
+
+
+class Waits(NamedTuple):
+    """From a request's arrival."""
+
+    decide_s: float
+    first_token_s: float | None
+    total_s: float
 
 
 class Metrics(Collector):
@@ -235,21 +243,21 @@ class Metrics(Collector):
         if route.config.loss_limit is not None:
             self.loss_limit.labels(route.name).set(route.config.loss_limit)
 
-    def record(self, entry: Entry) -> None:
-        trace, answering, proposed = entry.trace, entry.trace.backend, entry.trace.plan.proposed
-        route = entry.route.name
+    def record(self, served: Route, trace: Trace, waits: Waits, shadow_usd: float | None) -> None:
+        """`shadow_usd` is what routing's own plan would have cost, in shadow mode."""
+        route, answering, proposed = served.name, trace.backend, trace.plan.proposed
         self.requests.labels(route, answering, trace.reason, trace.status).inc()
         self.reference_cost.labels(route, answering).inc(trace.reference_cost_usd)
         self.saving.labels(route).inc(trace.saving_usd)
-        self.decide_time.labels(route).observe(entry.decide_s)
-        self.total_time.labels(route, answering).observe(entry.total_s)
-        if entry.first_token_s is not None:
-            self.first_token_time.labels(route, answering).observe(entry.first_token_s)
+        self.decide_time.labels(route).observe(waits.decide_s)
+        self.total_time.labels(route, answering).observe(waits.total_s)
+        if waits.first_token_s is not None:
+            self.first_token_time.labels(route, answering).observe(waits.first_token_s)
         if (proposed or trace.plan).reason == "unfamiliar":
             self.unfamiliar.labels(route).inc()
-        if proposed and entry.shadow_cost_usd is not None:
+        if proposed and shadow_usd is not None:
             self.store.shadow_requests.labels(route, proposed.backend, proposed.reason).inc()
-            self.store.shadow_cost.labels(route, proposed.backend).inc(entry.shadow_cost_usd)
+            self.store.shadow_cost.labels(route, proposed.backend).inc(shadow_usd)
             self.store.shadow_reference_cost.labels(route).inc(trace.reference_cost_usd)
         if trace.check:
             self.checks.labels(route, trace.plan.backend, trace.check.result).inc()
@@ -257,23 +265,22 @@ class Metrics(Collector):
                 self.check_time.labels(route).observe(trace.check.seconds)
         if trace.added_wait_s is not None:
             self.added_wait.labels(route).observe(trace.added_wait_s)
-        if trace.chances and trace.status == 200:
-            chances = trace.chances
+        if trace.status == 200 and (chances := trace.chances):
             self.scored.labels(route).inc()
             self.expected_right.labels(route, "chosen").inc(chances[answering])
-            self.expected_right.labels(route, "reference").inc(chances[entry.route.reference.name])
+            self.expected_right.labels(route, "reference").inc(chances[served.reference.name])
             for backend, chance in chances.items():
                 self.p_success.labels(route, backend).observe(chance)
         for backend in trace.failed_over:
             self.fallbacks.labels(route, backend).inc()
-        for receipt in trace.discarded:
-            self.draft_cost.labels(route, receipt.backend).inc(receipt.cost_usd or 0)
         for receipt in trace.receipts:
             self._record_receipt(route, receipt)
 
     def _record_receipt(self, route: str, receipt: Receipt) -> None:
         backend, usage = receipt.backend, receipt.usage
         self.attempts.labels(route, backend, receipt.result).inc()
+        if receipt.is_discarded:
+            self.draft_cost.labels(route, backend).inc(receipt.cost_usd or 0)
         if receipt.cost_usd is None:
             self.unpriced.labels(route, backend).inc()
         else:

@@ -111,6 +111,13 @@ def body_of(model: type[BaseModel]) -> Json:
     return _json_body(model.model_json_schema())
 
 
+def generation(api: Api, summary: str) -> Json:
+    """Its OpenAPI operation, less the responses."""
+    text = "Routes and forwards, plain or streamed. The `x-proberoute-*` headers say who answered, and why."
+    names = {"tags": ["Generate"], "operationId": api.name, "summary": summary, "description": text}
+    return names | generation_body(api)
+
+
 def generation_body(api: Api) -> Json:
     example: Json = {"model": AUTO, api.history_field: [{"role": "user", "content": EXAMPLE_QUESTION}]}
     example |= {"max_tokens": 1000} if api.name == "messages" else {}

@@ -2,22 +2,31 @@
 
 import asyncio
 import gc
-from collections.abc import Awaitable
+import re
 
 from starlette.types import Receive, Scope, Send
 
+from proberoute.backends.apis import APIS
+from proberoute.backends.errors import HttpError
 from proberoute.backends.memory import Memory
 from proberoute.engine.conversations import Conversations
-from proberoute.engine.logs import log
+from proberoute.engine.execute import ClientLeftError
+from proberoute.engine.logs import log, unexpected
 from proberoute.probes.errors import ConfigError, EncoderUnavailableError
 from proberoute.probes.queue import Predict
 from proberoute.router.config import RouterConfig
-from proberoute.server.app import FrontDoor, create_app
+from proberoute.server.app import create_app, wrong_method
+from proberoute.server.exchange import Exchange
+from proberoute.server.gate import Rates, is_open_to
 from proberoute.server.gateway import Gateway, Lasting
 from proberoute.server.metrics import Metrics
-from proberoute.server.rates import Rates
 from proberoute.server.setup import Setup
 from proberoute.store.store import Store
+
+# Base URLs are written with /v1 for OpenAI's SDK, without it for Anthropic's, and otherwise for Azure's.
+_PREFIX = re.compile(r"(/openai(/deployments/[^/]+)?)?(/+v1(?=/))*/*")
+_AT_THE_ROOT = re.compile(r"(healthz|readyz|metrics|openapi\.json|(docs|page)(/.*)?)?")
+_GENERATIONS = {api.path: api for api in APIS.values()}
 
 
 class Service:
@@ -25,15 +34,42 @@ class Service:
     store: Store
 
     def __init__(self, client_keys: list[str], rates: Rates | None = None) -> None:
-        self._client_keys, self._rates, self._app = client_keys, rates or Rates(), FrontDoor(create_app())
+        self._client_keys, self._rates, self._app = client_keys, rates or Rates(), create_app()
         self._store_url: str | None = None
         self._open: list[Gateway] = []
         self.metrics = Metrics(self._refresh_gauges)
         self.metrics.reload_ok.set(1)
 
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        scope["gateway"] = self.gateway
-        return self._app(scope, receive, send)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Every request starts here, and this is the one place where an error becomes a reply."""
+        path = _PREFIX.sub("", scope["path"], count=1).rstrip("/")
+        scope["path"] = f"/{path}" if _AT_THE_ROOT.fullmatch(path) else f"/v1/{path}"
+        gateway, is_admitted = self.gateway, False
+        exchange = Exchange(scope, receive, send, gateway.memory, gateway.config.limits)
+        try:
+            gateway.gate.refuse_other_sites(exchange)
+            if not is_open_to(exchange):
+                gateway.gate.admit(exchange)
+                is_admitted = True
+            # A generation has nothing for FastAPI to parse or render, and its layers would cost a fifth more.
+            if (api := _GENERATIONS.get(exchange.path)) is None:
+                await self._app({**scope, "gateway": gateway, "exchange": exchange}, receive, exchange.send)
+            elif exchange.method == "POST":
+                await gateway.generate(api, exchange)
+            else:
+                raise wrong_method("POST")
+        except ClientLeftError:
+            pass
+        except (Exception, asyncio.CancelledError) as cause:
+            error = cause if isinstance(cause, HttpError) else unexpected(cause, exchange.request_id)
+            self.metrics.refusals.labels(error.code).inc()
+            who = exchange.key_name or exchange.client[:8] or None
+            log("refused", request_id=exchange.request_id, client=who, status=error.status, code=error.code)
+            if exchange.status is None:
+                await exchange.reply_error(error)
+        finally:
+            gateway.gate.in_flight -= is_admitted
+            exchange.memory.give_back()
 
     def prepare(self, setup: Setup, predict: Predict | None = None) -> Gateway:
         """Everything that can fail. It changes nothing in use, and may run in a thread beside requests."""

@@ -1,33 +1,29 @@
 """The other calls that an existing client makes. They are never routed, and only these are let through."""
 
 import re
-import time
-from contextlib import AsyncExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from proberoute.backends.apis import MESSAGES, RESPONSES
 from proberoute.backends.apis.api import Api, Reading
-from proberoute.backends.attempt import Receipt, read_whole
+from proberoute.backends.attempt import Receipt
 from proberoute.backends.backend import Backend
-from proberoute.backends.client import NETWORK_ERRORS, Deployment, Json, encode_json, json_object
+from proberoute.backends.client import CALL_ERRORS, Call, Deployment, Json, encode_json, json_object
 from proberoute.backends.errors import HttpError
-from proberoute.backends.faults import BackendFault, network_fault, status_fault
+from proberoute.backends.faults import status_fault
 from proberoute.backends.memory import work_on
 from proberoute.backends.outgoing import readable_at, with_own_idempotency_key
 from proberoute.backends.request import headers_to_send_on, query_to_send_on, requested_model
-from proberoute.backends.sse import EventSplitter, event_data
 from proberoute.backends.state import state_in
+from proberoute.backends.stream import EventSplitter, event_data
 from proberoute.backends.usage import Usage
 from proberoute.engine.conversations import backend_gone
 from proberoute.engine.route import Route
 from proberoute.engine.trace import CLIENT_LEFT, Trace
 from proberoute.router.config import AUTO
 from proberoute.router.plan import direct
-from proberoute.server.accounting import Entry
-from proberoute.server.body import read_body, read_json
 from proberoute.server.exchange import JSON_TYPE, Exchange
-from proberoute.server.feedback import new_request_id
-from proberoute.server.gateway import Gateway, not_priced, outside_route
+from proberoute.server.gateway import Gateway, outside_route
 
 
 @dataclass(frozen=True)
@@ -77,28 +73,27 @@ async def relay_side_call(
     side: SideCall, gateway: Gateway, exchange: Exchange, stored_id: str | None
 ) -> None:
     finding = _of_stored(gateway, exchange, stored_id) if stored_id else _of_body(side, gateway, exchange)
-    target, budget = await finding, gateway.budget
+    target = await finding
     backend, relay = target.backend, _Relay(target, exchange)
     if target.own_reply:
         exchange.notes.update(backend=backend.name, reason=target.reason)
         await exchange.reply(200, encode_json(target.own_reply), [JSON_TYPE])
         return
-    async with AsyncExitStack() as stack:
-        await stack.enter_async_context(exchange.while_client_waits())
-        if side.is_billed and budget.is_capped(exchange.client):
-            if backend.price is None:
-                raise not_priced(target.model)
-            likely_usd = target.likely_usage.cost_usd(backend.price)
-            await stack.enter_async_context(budget.holding(exchange.client, 2 * likely_usd, likely_usd))
-        exchange.request_id, decided = new_request_id(exchange.client), time.monotonic()
-        exchange.notes.update(backend=backend.name, reason=target.reason)
-        try:
-            await relay.run()
-        finally:
-            trace = relay.trace(side.is_billed)
-            gateway.accounts.record(Entry.of(exchange, side.name, target.route, trace, decided))
+    likely_usd = target.likely_usage.cost_usd(backend.price) if backend.price else 0
+    with exchange.while_client_waits():
+        async with (
+            gateway.holding(exchange, backend, target.model, lambda: (2 * likely_usd, likely_usd))
+            if side.is_billed
+            else nullcontext()
+        ):
+            exchange.accept()
+            exchange.notes.update(backend=backend.name, reason=target.reason)
+            try:
+                await relay.run()
+            finally:
+                gateway.accounts.record(exchange, side.name, target.route, relay.trace(side.is_billed))
     if stored_id and relay.usage:  # a background response shows its usage only now
-        change_usd = await budget.correct(exchange.client, stored_id, relay.usage, backend.price_in)
+        change_usd = await gateway.budget.correct(exchange.client, stored_id, relay.usage, backend.price_in)
         gateway.metrics.correct(target.route.name, backend.name, change_usd)
     await relay.finish()
 
@@ -106,7 +101,7 @@ async def relay_side_call(
 async def _of_stored(gateway: Gateway, exchange: Exchange, stored_id: str) -> Target:
     if not re.fullmatch(r"[\w-]+", stored_id, re.ASCII):  # it becomes a part of the backend's URL
         raise HttpError(404, "unknown_url", f"the gateway does not serve {exchange.path[:100]}")
-    await read_body(exchange, gateway.config.limits)
+    await exchange.read_body()
     route = gateway.route_for(exchange, AUTO)
     origin = await route.conversations.origin_of(exchange.client, stored_id)
     if origin.deployment is None and origin.backend in gateway.deployments:  # it is another route's
@@ -118,7 +113,7 @@ async def _of_stored(gateway: Gateway, exchange: Exchange, stored_id: str) -> Ta
 
 
 async def _of_body(side: SideCall, gateway: Gateway, exchange: Exchange) -> Target:
-    limits, content_type = gateway.config.limits, exchange.headers.get("content-type", "")
+    content_type = exchange.headers.get("content-type", "")
     if side.api:
         route, request = await gateway.read_request(side.api, exchange)
         backend, reason = await route.home_of(request)
@@ -133,13 +128,13 @@ async def _of_body(side: SideCall, gateway: Gateway, exchange: Exchange) -> Targ
         likely = Usage(request.input_tokens, round(backend.recent.output_tokens))
         return _with_body(route, backend, deployment, reason, readable_at(deployment, request), likely)
     if side.name == "audio" and content_type.startswith("multipart/") and content_type.isascii():
-        route, content = gateway.route_for(exchange, AUTO), await read_body(exchange, limits)
+        route, content = gateway.route_for(exchange, AUTO), await exchange.read_body()
         model = named[1].decode() if (named := _MODEL_PART.search(content)) else ""
         if not gateway.may_pass_through(exchange):
             raise outside_route(route, model)
         host, likely = (route.passthrough or route.reference).hosting(model), _usage_of_listening(content)
         return Target(route, host, host.deployments[0], "passthrough", content, content_type, model, likely)
-    body, size_bytes = await read_json(exchange, limits, lambda *read: read)
+    body, size_bytes = await exchange.read_json(lambda *read: read)
     # A route's wildcards are for generations: the reference cannot stand in for an embedding model.
     is_ours = (model := requested_model(body)) in gateway.routes or model in gateway.deployments
     route = gateway.route_for(exchange, model if is_ours else AUTO)
@@ -176,75 +171,73 @@ def _usage_of_listening(upload: bytes) -> Usage:
     return Usage(10 * seconds, 3 * seconds, others=heard)
 
 
-class _Relay:
-    """The reply's last bytes wait for `finish`, so that the client's next call finds this one counted."""
+class _Relay(Call):
+    """A whole reply waits for `finish`, so that the client's next call finds this one counted."""
+
+    usage: Usage | None = None  # as the reply reported it
+    _content = b""
 
     def __init__(self, target: Target, exchange: Exchange) -> None:
+        super().__init__(target.deployment)
         self._target, self._exchange = target, exchange
-        self._status = CLIENT_LEFT
-        self.usage: Usage | None = None  # as the reply reported it
-        self._fault: BackendFault | None = None
-        self._last_bytes = b""
-        self._started = time.monotonic()
 
     async def run(self) -> None:
-        try:
-            await self._call()
-        except BackendFault as fault:
-            self._fault = fault
-        except NETWORK_ERRORS as error:
-            self._fault = network_fault(self._target.deployment, error)
-
-    async def finish(self) -> None:
-        if not self._fault:
-            await self._exchange.finish(self._last_bytes)
-        elif self._exchange.status is None:  # otherwise the unfinished reply tells the client
-            await self._exchange.reply_error(self._fault)
-
-    def trace(self, is_billed: bool) -> Trace:
-        target, fault, seconds = self._target, self._fault, time.monotonic() - self._started
-        name, price, reason = target.backend.name, target.backend.price, target.reason
-        result = fault.code if fault else "abandoned" if self._status == CLIENT_LEFT else "ok"
-        receipt = Receipt(name, result, Usage(), 0, 0, seconds)
-        if is_billed and (not fault or fault.is_billed):
-            usage = self.usage or replace(target.likely_usage, estimated=True)
-            receipt = replace(receipt, usage=usage, cost_usd=usage.cost_usd(price) if price else None)
-        status, reference_usd = fault.status if fault else self._status, receipt.cost_usd or 0  # no saving
-        return Trace(direct(name, reason), name, reason, status, (receipt,), receipt.usage, reference_usd)
-
-    async def _call(self) -> None:
-        target, exchange, deployment = self._target, self._exchange, self._target.deployment
-        headers = headers_to_send_on(exchange.headers) | {"content-type": target.content_type}
+        exchange, content = self._exchange, self._target.content
+        headers = headers_to_send_on(exchange.headers) | {"content-type": self._target.content_type}
         sent_on = (
-            with_own_idempotency_key(headers, exchange.client, target.content),
+            with_own_idempotency_key(headers, exchange.client, content),
             query_to_send_on(exchange.query),
         )
-        async with await deployment.send(
-            exchange.method, exchange.path, target.content, *sent_on
-        ) as response:
-            reply_headers = deployment.reply_headers(response)
-            if response.status >= 300 or "json" in response.content_type:
-                content = await read_whole(response, exchange.memory)
-                if response.status >= 300:
-                    raise status_fault(deployment, response.status, reply_headers, content)
-                self._note(await work_on(len(content), lambda: json_object(content)))
-                self._last_bytes = deployment.redact_answer(content)
-                reply_headers.append((b"content-length", b"%d" % len(self._last_bytes)))
-                await exchange.start(response.status, reply_headers)
-            else:
-                await exchange.start(response.status, reply_headers)
-                splitter = EventSplitter() if "event-stream" in response.content_type else None
-                async for chunk in response.content.iter_any():
-                    for event in splitter.feed(chunk) if splitter else ():
-                        reply = json_object(event_data(event) or b"")
-                        self._note(inner if isinstance(inner := reply.get("response"), dict) else reply)
-                    await exchange.write(deployment.redact_answer(chunk))
-        self._status = response.status
+        try:
+            kind = await self._send(exchange.method, exchange.path, content, *sent_on)
+            await (self._keep_reply() if self.status >= 300 or "json" in kind else self._pass_on(kind))
+            self.is_over = True
+        except CALL_ERRORS as error:
+            self._fail(error)
+        finally:
+            self.close()
+
+    async def finish(self) -> None:
+        if self._exchange.status is None:
+            await (
+                self._exchange.reply_error(self.fault)
+                if self.fault
+                else self._exchange.reply(self.status, self._content, self.headers)
+            )
+        elif not self.fault:  # or else the unfinished reply tells the client
+            await self._exchange.finish()
+
+    def trace(self, is_billed: bool) -> Trace:
+        target, fault, usage, cost_usd = self._target, self.fault, Usage(), 0.0
+        name, price, reason = target.backend.name, target.backend.price, target.reason
+        if is_billed := is_billed and (not fault or fault.is_billed):
+            usage = self.usage or replace(target.likely_usage, estimated=True)
+            cost_usd = usage.cost_usd(price) if price else 0
+        result = fault.code if fault else "ok" if self.is_over else "abandoned"
+        receipt = Receipt(name, result, usage, None if is_billed and not price else cost_usd, 0, self.seconds)
+        status = fault.status if fault else self.status if self.is_over else CLIENT_LEFT
+        return Trace(direct(name, reason), name, reason, status, (receipt,), usage, cost_usd)  # no saving
+
+    async def _keep_reply(self) -> None:
+        content = await self._read_whole(self._exchange.memory)
+        if self.status >= 300:
+            raise status_fault(self.deployment, self.status, self.headers, content)
+        self._note(await work_on(len(content), lambda: json_object(content)))
+        self._content = self.deployment.redact_answer(content)
+
+    async def _pass_on(self, kind: str) -> None:
+        """Audio, or the events of a stored response."""
+        connection, splitter = self._exchange.connection, EventSplitter()
+        await self._exchange.start(self.status, self.headers)
+        async for chunk in self._body.iter_any():
+            for event in splitter.feed(chunk) if "event-stream" in kind else ():
+                reply = json_object(event_data(event) or b"")
+                self._note(inner if isinstance(inner := reply.get("response"), dict) else reply)
+            connection.write(self.deployment.redact_answer(chunk))
+            await connection.wait_for_room()
 
     def _note(self, reply: Json) -> None:
-        self._target.route.conversations.remember(
-            self._exchange.client, state_in(reply), self._target.deployment
-        )
+        self._target.route.conversations.remember(self._exchange.client, state_in(reply), self.deployment)
         RESPONSES.read_reply(reply, reading := Reading())
         if not reading.is_pending:
             self.usage = RESPONSES.reported_usage(reading) or self.usage

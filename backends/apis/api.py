@@ -1,4 +1,4 @@
-"""What each API must tell the gateway. Replies are read as they pass, never rebuilt."""
+"""What each API must tell the gateway. Replies are read as they pass."""
 
 import math
 import re
@@ -22,8 +22,6 @@ from proberoute.router.known import ApiName
 Piece = tuple[Hashable, Literal["text", "name", "arguments"], Any]
 
 TEXT = rb'"((?:[^"\\\r\n]++|\\.)++)"'  # a JSON string that is not empty
-
-
 OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 # The ways in which an answer is known to end well. Any other may be a failure under a new name.
 _WHOLE_ENDINGS = frozenset(
@@ -64,9 +62,10 @@ class Reading:
     file_searches: int = 0
     completion_id: Any = None
     state: list[State] = field(default_factory=list)
+    call_ids: dict[tuple[str, str, str], str] = field(default_factory=dict)  # see ChatApi.mend
 
     def saw_output(self, text: Any) -> None:
-        self.seen_tokens += max(1, len(text) / 4) if isinstance(text, (str, bytes)) else 1
+        self.seen_tokens += max(1, len(text) / 4) if isinstance(text, str) else 1
 
     def saw_text(self, text: Any) -> None:
         self.has_text |= isinstance(text, str) and bool(text.strip())
@@ -95,6 +94,10 @@ class Api(ABC):
 
     @abstractmethod
     def read_event(self, event: Json, reading: Reading) -> EventKind: ...
+
+    def mend(self, reply: Json, reading: Reading) -> bool:
+        """Change what a client could not use in a reply or an event. Returns whether there was any."""
+        return False
 
     def read_reply(self, reply: Json, reading: Reading) -> None:
         """A whole reply. It is an answer if `reading` then has a finish and no error."""

@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions."""
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -60,6 +61,19 @@ class ChatApi(Api):
                 _read_ending(choice, reading)
         return kind
 
+    def mend(self, reply: Json, reading: Reading) -> bool:
+        """A client answers a tool call by its id, and some servers give none, or one id to several calls."""
+        is_mended = False
+        for choice in _objects(reply.get("choices")):
+            for message in _objects([choice.get("message") or choice.get("delta")]):
+                for position, call in enumerate(_objects(message.get("tool_calls"))):
+                    place = (
+                        str(choice.get("index")),
+                        str(call.get("index") if "delta" in choice else position),
+                    )
+                    is_mended |= _give_own_id(call, place, reading.call_ids)
+        return is_mended
+
     def read_answer(self, reply: Json, reading: Reading) -> None:
         for choice in reply["choices"]:
             if isinstance(choice.get("message"), dict) or choice.get("error"):
@@ -88,6 +102,22 @@ class ChatApi(Api):
 
     def error_event(self, error: Json, events_sent: int) -> bytes:
         return b"data: " + orjson.dumps({"error": error}) + b"\n\n"
+
+
+def _objects(items: object) -> list[Json]:
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
+
+
+def _give_own_id(call: Json, place: tuple[str, str], given: dict[tuple[str, str, str], str]) -> bool:
+    """`given` has each call's id, by its choice, its index and the id that its backend gave it."""
+    theirs = call["id"] if isinstance(call.get("id"), str) else ""
+    if not theirs and any(known[:2] == place for known in given):
+        return False  # a later piece of a streamed call
+    if (key := (*place, theirs)) not in given:
+        is_taken = any(known[0] == place[0] and own == theirs for known, own in given.items())
+        given[key] = theirs if theirs and not is_taken else f"call_{os.urandom(12).hex()}"
+    call["id"] = given[key]
+    return given[key] != theirs
 
 
 def _read_message(message: Json, choice: Json, reading: Reading) -> None:

@@ -7,8 +7,7 @@ from proberoute.backends.client import Deployment, json_object
 from proberoute.backends.errors import HttpError
 from proberoute.backends.faults import BackendFault, broken_reply
 from proberoute.backends.request import ModelRequest
-from proberoute.backends.sse import event_data
-from proberoute.backends.stream import EventReader
+from proberoute.backends.stream import EventReader, event_data
 from proberoute.backends.translate.request import UntranslatableError
 from proberoute.backends.translate.translation import TranslatedReply
 from proberoute.backends.usage import Usage

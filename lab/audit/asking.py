@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from proberoute.backends.adapt import adapt_body
 from proberoute.backends.embedded.config import embedded_config
 from proberoute.backends.embedded.launch import embedded_models
+from proberoute.backends.outgoing import adapt_body
 from proberoute.lab.collect.caller import Caller, Pace
 from proberoute.lab.collect.journal import Call, Journal
 from proberoute.lab.collect.spending import INTERRUPTED, NoAnswer, Spending, exact_dollars

@@ -11,9 +11,8 @@ from typing import Any, Literal
 
 import polars as pl
 
-from proberoute.backends.adapt import adapt_body
 from proberoute.backends.judge import JudgePrompt, check_against_reference, grade_both
-from proberoute.backends.samples import sample_body
+from proberoute.backends.outgoing import adapt_body, sample_body
 from proberoute.backends.samples.picking import Picker
 from proberoute.lab.collect.journal import Call, KeptAnswer, head_of
 from proberoute.lab.grading import COMPARE, GRADERS, Grade

@@ -11,7 +11,7 @@ from proberoute.backends.client import Json, encode_json
 from proberoute.backends.judge import WHICH_ARE_RIGHT, grade_both, read_verdict
 from proberoute.backends.request import ModelRequest
 from proberoute.backends.usage import Usage
-from proberoute.engine.execute import Nobody, execute
+from proberoute.engine.execute import Client, execute
 from proberoute.engine.route import Route
 from proberoute.engine.trace import Trace
 from proberoute.probes.queue import NoPredictionError
@@ -79,7 +79,7 @@ class LabelCalls:
         if name in self.answers:
             return self.answers[name]
         asked = self._requests[name]
-        trace = await execute(direct(name, "label"), asked, self._route, Nobody())
+        trace = await execute(direct(name, "label"), asked, self._route, Client())
         self.receipts += trace.receipts
         self._answer_receipts += trace.receipts
         draft = trace.drafts.get(name) if trace.status == 200 and trace.is_finished else None

@@ -1,7 +1,13 @@
-"""A client's connection. uvicorn's own waits for ever on one that sends no request or reads no reply."""
+"""A client's connection. Each request's scope holds it.
+
+uvicorn's own waits for ever on a client that sends no request or reads no reply. And through ASGI, only a
+task can write a chunk or learn of a hang-up, which costs a stream a third more CPU time.
+"""
 
 import asyncio
 import socket
+import time
+from collections.abc import Callable
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -15,18 +21,38 @@ class Connection(HttpToolsProtocol):
     _deadline: asyncio.TimerHandle  # for the next request's headers
     all_header_bytes = 0  # of every request whose headers are still arriving
     _header_bytes: int | None = None  # of the request whose headers are arriving
+    on_lost: Callable[[], object] | None = None
+    is_lost, wrote_at = False, 0.0
+
+    def write(self, data: bytes) -> bool:
+        """More of a reply that has started with no length. Returns whether there is room for more."""
+        if data and not self.transport.is_closing():
+            self.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+            self.wrote_at = time.monotonic()
+        return not self.flow.write_paused
+
+    async def wait_for_room(self) -> None:
+        await self.flow.drain()
+
+    def cork(self, is_on: bool) -> None:
+        """While it is on, writes are gathered into one packet, which wakes the client once."""
+        if hasattr(socket, "TCP_CORK") and not self.transport.is_closing():
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, is_on)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._deadline = self.loop.call_later(IDLE_S, transport.close)
+        self._socket = transport.get_extra_info("socket")
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux, which then times every write for us
-            client = transport.get_extra_info("socket")
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(UNREAD_S * 1000))
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(UNREAD_S * 1000))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()
         self._end_headers()
         super().connection_lost(exc)
+        self.is_lost = True
+        if self.on_lost:
+            self.on_lost()
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
@@ -41,6 +67,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
+        self.scope["connection"] = self  # type: ignore[typeddict-unknown-key]
         self._header_bytes = 0
 
     def on_headers_complete(self) -> None:

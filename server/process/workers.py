@@ -19,6 +19,7 @@ from prometheus_client.multiprocess import mark_process_dead
 from proberoute.engine.logs import log, writing_logs
 from proberoute.probes.errors import ConfigError, ProberouteError
 from proberoute.router.keys import client_keys
+from proberoute.server.gate import SharedRates
 from proberoute.server.metrics import SHARED_FOLDER_VARIABLE
 from proberoute.server.process.banner import banner
 from proberoute.server.process.running import (
@@ -30,7 +31,6 @@ from proberoute.server.process.running import (
     log_reloaded,
 )
 from proberoute.server.process.serving import Server, Switch, bound_socket
-from proberoute.server.rates import SharedRates
 from proberoute.server.service import Service
 from proberoute.server.setup import Setup
 

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from proberoute.backends.adapt import adapt_body
+from proberoute.backends.outgoing import adapt_body
 from proberoute.router.config import BackendConfig
 
 HISTORY = [

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
 from proberoute.backends.apis.api import EventKind, Reading
 from proberoute.backends.client import json_object
-from proberoute.backends.sse import event_data
+from proberoute.backends.stream import event_data
 from tests.server.replies import ERROR_EVENTS, PLAIN, STREAMED, chunk, data, named, tool_call
 
 each_api = pytest.mark.parametrize("api", [CHAT, RESPONSES, MESSAGES], ids=lambda api: api.name)

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proberoute.backends.sse import EventSplitter, event_data, is_comment
+from proberoute.backends.stream import EventSplitter, event_data, is_comment
 
 LINES = st.text(st.characters(exclude_characters="\r\n", exclude_categories=["Cs"])).map(
     lambda text: f"<{text}>"

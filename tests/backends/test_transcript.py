@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from proberoute.backends import transcript
 from proberoute.backends.apis import CHAT, MESSAGES, RESPONSES
-from proberoute.backends.transcript import Transcript, answer_text
+from proberoute.backends.transcript import Transcript
 from tests.server import replies
 from tests.server.replies import chunk, named
 
@@ -53,6 +53,12 @@ STREAMED = {
         named("content_block_delta", index=2, delta={"partial_json": FUNCTION["arguments"]}).rstrip(),
     ],
 }
+
+
+def answer_text(api, reply):
+    answer = Transcript(api)
+    answer.add_reply(reply)
+    return answer.text
 
 
 def streamed_text(api, raw, size):

@@ -8,7 +8,7 @@ import anthropic
 import openai
 import pytest
 
-from proberoute.backends.sse import EventSplitter, event_data
+from proberoute.backends.stream import EventSplitter, event_data
 from proberoute.backends.translate.request import UntranslatableError
 from proberoute.backends.translate.translation import TranslatedReply, Translation
 from proberoute.backends.usage import Usage

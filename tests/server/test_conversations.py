@@ -1,6 +1,6 @@
 import pytest
 
-from proberoute.engine import pins
+from proberoute.engine import conversations
 from tests.server import replies
 from tests.server.mock_backend import answer, failure, stream
 from tests.server.replies import DONE, chunk, named, tool_call
@@ -154,7 +154,7 @@ def test_one_clients_state_is_not_anothers(start):
 
 
 def test_state_that_memory_forgot_comes_back_from_the_store(start, monkeypatch):
-    monkeypatch.setattr(pins, "ENTRIES", 4)
+    monkeypatch.setattr(conversations, "PIN_ENTRIES", 4)
     rig = start()
     for number in range(10):
         rig.cheap.will(answer(replies.response(response_id=f"resp_{number}")))

@@ -73,6 +73,13 @@ def test_an_unreachable_or_silent_backend_falls_back(start):
     assert rig.ask(model="cheap").status_code == 504
 
 
+def test_a_stream_may_outlast_its_timeout_but_not_be_silent_for_as_long(start):
+    rig = start(cheap={"timeout_s": 0.5})
+    rig.cheap.will(stream(*[replies.chunk(content="word"), 0.05] * 12, HANG))
+    reply = rig.ask(model="cheap", stream=True)
+    assert reply.text.count("word") == 12 and "was silent for 0.5 s" in reply.text
+
+
 def test_a_request_that_the_reference_refuses_goes_no_further(start):
     rig = start(spare={"head": "strong", "price": {"input": 50, "output": 50}}, reference="strong")
     rig.cheap.will(failure(400))

@@ -3,11 +3,14 @@
 import gzip
 import json
 import threading
+import time
 import zlib
+from functools import partial
 
 import pytest
 
 from tests.server import replies
+from tests.server.cases import chat_reply
 from tests.server.mock_backend import answer, failure, stream
 from tests.server.replies import DONE, PATHS, chunk, tool_call, usage_chunk
 from tests.server.rig import CHAT, EASY, assistant, request_body, route_of, user
@@ -191,3 +194,29 @@ def test_version_and_beta_headers_travel(rig):
     given, default = rig.cheap.seen
     assert (given.headers["anthropic-version"], given.headers["anthropic-beta"]) == ("2024-01-01", "a,b")
     assert (given.query, default.headers["anthropic-version"]) == ({"beta": "true"}, "2023-06-01")
+
+
+@pytest.mark.parametrize("ids", [[None, None], ["a", "a"], ["", "b"], ["a", "b"]])
+def test_each_tool_call_reaches_the_client_with_an_id_of_its_own_which_holds_the_loop(rig, ids):
+    whole, events = chat_reply("tool_calls", tool_calls=[tool_call(each) for each in ids])
+    # Some servers repeat the id with each piece of a call.
+    events.insert(2, chunk(tool_calls=[{"index": 1, "id": ids[1], "function": {"arguments": " "}}]))
+    rig.strong.will(answer(whole), stream(*events))
+    ask = partial(rig.openai.chat.completions.create, model="strong", messages=[user(EASY)])
+    plain = [call.id for call in ask().choices[0].message.tool_calls]
+    pieces = [call.id for each in ask(stream=True) for call in each.choices[0].delta.tool_calls or ()]
+    assert pieces[2] in (None, pieces[1])
+    for given in (plain, pieces[:2]):
+        assert len(set(filter(None, given))) == 2
+        assert set(filter(None, ids)) <= set(given)
+        result = {"role": "tool", "tool_call_id": given[1], "content": "4"}
+        turns = [user(EASY), assistant(None, tool_calls=[tool_call(given[1])]), result]
+        assert route_of(rig.ask(turns)) == ("strong", "tool_loop")
+
+
+def test_a_stream_reaches_a_reader_that_falls_behind_whole_and_in_order(rig):
+    events = [chunk(content=f"{at} " + "a" * 100_000) for at in range(120)]
+    rig.cheap.will(stream(*events, chunk("stop"), DONE))
+    with rig.open_stream(model="cheap") as reply:
+        time.sleep(0.3)
+        assert reply.read() == b"".join([*events, chunk("stop"), DONE])

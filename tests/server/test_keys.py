@@ -6,8 +6,8 @@ import pytest
 
 from proberoute.engine import logs
 from proberoute.probes.errors import ConfigError
-from proberoute.server import rates
-from proberoute.server.rates import Rates, SharedRates
+from proberoute.server import gate
+from proberoute.server.gate import Rates, SharedRates
 from tests.server import replies
 from tests.server.mock_backend import answer
 from tests.server.rig import EASY, HARD, request_body, route_of
@@ -119,7 +119,7 @@ def test_a_keys_rate_is_its_own_and_outlives_a_reload(start, key_file):
 
 def test_workers_together_admit_what_one_process_would(tmp_path, monkeypatch):
     chance, now = random.Random(0), 1000.0
-    monkeypatch.setattr(rates, "monotonic", lambda: now)
+    monkeypatch.setattr(gate, "monotonic", lambda: now)
     alone, workers = Rates(), [SharedRates(tmp_path / "rates") for _ in range(3)]
     limits, admitted = {"": 1, "a" * 64: 7, "b" * 64: 30}, dict.fromkeys(["", "a" * 64, "b" * 64], 0)
     for _ in range(3000):

@@ -48,9 +48,9 @@ def test_metrics_need_a_key_through_a_proxy_or_from_a_public_address(keyed):
     assert rig.get("/metrics", headers=proxied).status_code == 401
     assert rig.get("/metrics", headers=proxied | {"x-api-key": CLIENT_KEY}).status_code == 200
     assert rig.get("/readyz", headers=proxied).status_code == 200
-    scope = {"method": "GET", "path": "/metrics", "query_string": b"", "headers": []}
+    scope = {"method": "GET", "path": "/metrics", "query_string": b"", "headers": [], "connection": None}
     for address, is_open in {"10.1.2.3": True, "fd00::1": True, "11.1.2.3": False, "2600::1": False}.items():
-        assert is_open_to(Exchange(scope | {"client": (address, 1)}, None, None, None)) == is_open
+        assert is_open_to(Exchange(scope | {"client": (address, 1)}, None, None, None, None)) == is_open
 
 
 def test_each_sdks_key_opens_the_gateway_and_stops_there(keyed):

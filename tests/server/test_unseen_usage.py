@@ -10,6 +10,7 @@ from itertools import product
 
 import pytest
 
+from proberoute.store.schema import requests
 from tests.server import replies
 from tests.server.cases import (
     MESSAGES,
@@ -112,6 +113,15 @@ def test_clients_that_leave_before_the_usage_stop_near_the_cap(capped, clue):
                 read_and_leave(rig, path, text[-1], **limit)
             with case(path):
                 assert_within_twice_the_cap(len(rig.strong.seen))
+
+
+def test_a_hang_up_counts_no_more_than_a_known_backend_could_write_in_that_time(capped):
+    rig, opening = capped(), replies.chat_events()[:2]
+    assert rig.ask(HARD, stream=True).status_code == 200
+    rig.strong.will(stream(*opening, HANG))
+    read_and_leave(rig, CHAT, opening[-1])
+    *_, left = sorted(rig.rows(requests), key=lambda row: row.time)
+    assert left.unseen_usd == pytest.approx(500 * (left.total_s + 1) * 30 / 1e6, rel=0.3)
 
 
 def in_background(number, status, output_tokens=None):
