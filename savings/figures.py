@@ -3,10 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import TypeVar
 
 from sqlalchemy import Connection
 
@@ -18,8 +16,6 @@ from proberoute.store.clock import DAY_S, HOUR_S
 from proberoute.store.reading import Window, utc
 from proberoute.store.spot_checks import latest_status
 from proberoute.store.sums import Sums, sums_by_kind, sums_by_time, time_range
-
-Key = TypeVar("Key", bound=Hashable)
 
 _MONTH_DAYS = 30
 _HOURLY_UP_TO_S = 2 * DAY_S
@@ -142,161 +138,143 @@ class Report:
     failing: dict[str, Failures]  # by backend
 
 
+class Rows(list[Sums]):
+    """Rows of the store's totals. Each sums one kind of request, or of check."""
+
+    def sum(self, name: str) -> float:
+        return math.fsum(row[name] for row in self)
+
+    def number(self, name: str) -> int:
+        return round(self.sum(name))
+
+    def where(self, holds: Callable[[Sums], object]) -> "Rows":
+        return Rows(filter(holds, self))
+
+    def by(self, name: str) -> "dict[str, Rows]":
+        """The groups that have a `name` and any requests, the dearest first."""
+        groups = defaultdict[str, Rows](Rows)
+        for row in self:
+            groups[row[name]].append(row)
+        ranked = sorted((-rows.sum("cost_usd"), -rows.sum("requests"), key) for key, rows in groups.items())
+        return {key: groups[key] for _, requests, key in ranked if key and requests}
+
+    @property
+    def saving_usd(self) -> float:
+        return self.sum("reference_cost_usd") - self.sum("cost_usd") - self.sum("checks_usd")
+
+
 def report_traffic(connection: Connection, window: Window, routes: Mapping[str, Served]) -> Report:
     now = time.time()
     first, last = time_range(connection, window) or (now, now)
     step_s = HOUR_S if last - first <= _HOURLY_UP_TO_S else DAY_S
-    kinds, periods = sums_by_kind(connection, window, step_s), sums_by_time(connection, window, step_s)
-    sums, checks = ([row for row in kinds if row[name]] for name in ("requests", "checks"))
-    for row in kinds:  # the totals remember the time of a record that has since expired
-        row["first"], row["is_shadow"] = max(row["first"], first), bool(row["shadow_backend"])
+    rows, periods = Rows(sums_by_kind(connection, window, step_s)), sums_by_time(connection, window, step_s)
+    for row in rows:
+        row["first"] = max(row["first"], first)  # the totals remember a record that has since expired
+        row["key"], row["is_shadow"] = key_label(row), bool(row["shadow_backend"])
+        row["routed_to"] = row["backend"] and (row["shadow_backend"] or row["backend"])  # a check has none
+        row["why"] = row["shadow_reason"] or row["reason"]
 
     def mode(is_shadow: bool) -> Mode | None:
-        def own(rows: list[Sums]) -> list[Sums]:
-            return [row for row in rows if row["is_shadow"] == is_shadow]
-
+        own, timeline = (Rows(r for r in each if r["is_shadow"] == is_shadow) for each in (rows, periods))
         end = min(window.until or now, now)
-        return _mode(own(sums), own(checks), own(periods), end, checks_cap_usd(routes)) if own(sums) else None
+        return _mode(own, timeline, end, checks_cap_usd(routes)) if own.number("requests") else None
 
-    by_backend, quality = _grouped(sums, itemgetter("backend")), qualities(connection, routes)
+    quality = qualities(connection, routes)
     if window.viewer is not None:
-        used = [name for name in quality if any(row["route"] == name for row in sums)] or list(quality)[:1]
+        used = [name for name in rows.by("route") if name in quality] or list(quality)[:1]
         quality = {name: without_volumes(quality[name]) for name in used}
     return Report(
         live=mode(is_shadow=False),
         shadow=mode(is_shadow=True),
-        feedback={name: _observed(rows) for name, rows in sorted(by_backend.items()) if _add(rows, "scored")},
+        feedback={name: _observed(own) for name, own in rows.by("backend").items() if own.number("scored")},
         spot_checks=latest_status(connection) if window.viewer is None else None,
         routes=quality,
         step_s=step_s,
-        passed_through=_unrouted(sums, routes),
+        passed_through=[_unrouted(model, own, routes) for model, own in rows.by("passed_model").items()],
         failing={
-            name: Failures(int(_add(rows, "requests")), utc(max(row["last"] for row in rows)))
-            for name, rows in sorted(_grouped(sums, itemgetter("failed_backend")).items())
-            if name
+            name: Failures(own.number("requests"), utc(max(row["last"] for row in own)))
+            for name, own in rows.by("failed_backend").items()
         },
     )
-
-
-def _mode(sums: list[Sums], checks: list[Sums], periods: list[Sums], end: float, cap_usd: float) -> Mode:
-    def lines(key: Callable[[Sums], str], their_checks: Sequence[Sums] = ()) -> dict[str, BillLine]:
-        checked = _grouped(their_checks, key)
-        found = {name: _line(rows, checked[name]) for name, rows in _grouped(sums, key).items()}
-        return dict(sorted(found.items(), key=lambda item: (-item[1].cost_usd, item[0])))
-
-    total, first, waited = _line(sums, checks), min(row["first"] for row in sums), _add(sums, "waited")
-    return Mode(
-        first=utc(first),
-        last=utc(max(row["last"] for row in sums)),
-        failed=int(_add(sums, "failed")),
-        unpriced=int(_add(sums, "unpriced")),
-        spent_usd=_add(sums, "spent_usd") + _add(checks, "checks_usd"),
-        total=total,
-        by_backend=lines(_routed_to),
-        by_reason=lines(_reason),
-        by_client=lines(key_label, checks),
-        by_route=lines(itemgetter("route"), checks),
-        month=_month(total, max(end - first, 0), cap_usd),
-        timeline=[_period(row) for row in sorted(periods, key=itemgetter("period"))],
-        to_reference=_causes([row for row in sums if _routed_to(row) == row["reference"]]),
-        drafts=Drafts(int(waited), _add(sums, "added_wait_s") / waited, _add(sums, "draft_cost_usd"))
-        if waited
-        else None,
-    )
-
-
-def _month(total: BillLine, measured_s: float, daily_cap_usd: float) -> Month:
-    times = (
-        _MONTH_DAYS * DAY_S / max(measured_s, HOUR_S)
-    )  # a few minutes of testing must not stand for a month
-    checks_usd = (
-        min(times * total.spot_checks.cost_usd, _MONTH_DAYS * daily_cap_usd) if total.spot_checks else 0
-    )
-    reference_usd = times * total.reference_cost_usd
-    return Month(reference_usd - times * total.cost_usd - checks_usd, reference_usd, measured_s)
-
-
-def _period(row: Sums) -> Period:
-    saving_usd = row["reference_cost_usd"] - row["cost_usd"] - row["checks_usd"]
-    return Period(utc(row["period"]), int(row["requests"]), row["reference_cost_usd"], saving_usd)
-
-
-def _causes(sums: list[Sums]) -> dict[str, Cause]:
-    causes = {
-        reason: Cause(int(_add(rows, "requests")), _add(rows, "cost_usd"), *explain(reason))
-        for reason, rows in _grouped(sums, _reason).items()
-    }
-    return dict(sorted(causes.items(), key=lambda item: (-item[1].cost_usd, -item[1].requests)))
-
-
-def _unrouted(sums: list[Sums], routes: Mapping[str, Served]) -> list[Unrouted]:
-    listed = [pattern for route in routes.values() for pattern in route.config.models]
-    found = []
-    for model, rows in _grouped(
-        [row for row in sums if row["passed_model"]], itemgetter("passed_model")
-    ).items():
-        line = None if any(matches(model, pattern) for pattern in listed) else line_that_routes(model)
-        found.append(Unrouted(model, int(_add(rows, "requests")), _add(rows, "cost_usd"), line))
-    return sorted(found, key=lambda each: (-each.cost_usd, -each.requests))
-
-
-def _line(sums: list[Sums], checks: list[Sums]) -> BillLine:
-    requests, cost_usd, reference_usd = (
-        _add(sums, name) for name in ("requests", "cost_usd", "reference_cost_usd")
-    )
-    saving_usd = reference_usd - cost_usd - _add(checks, "checks_usd")
-    counts = (int(_add(checks, name)) for name in ("judged", "worse", "better"))
-    return BillLine(
-        requests=int(requests),
-        left_reference=int(
-            _add(
-                [row for row in sums if _routed_to(row) != row["reference"] and row["reason"] != "pinned"],
-                "requests",
-            )
-        ),
-        cost_usd=cost_usd,
-        reference_cost_usd=reference_usd,
-        saving_usd=saving_usd,
-        saving=saving_usd / reference_usd if reference_usd else None,
-        predicted_loss=_add(sums, "predicted_loss") / requests,
-        spot_checks=Checked(_add(checks, "checks_usd"), *counts) if checks else None,
-    )
-
-
-def _observed(sums: list[Sums]) -> Observed:
-    scored, forecasts = _add(sums, "scored"), _add(sums, "scored_with_forecast")
-    mean = _add(sums, "score") / scored
-    # Wilson's interval. Scores between 0 and 1 vary less than right-or-wrong ones, so it covers them too.
-    pull = _Z**2 / scored
-    centre, reach = mean + pull / 2, math.sqrt(max(pull * mean * (1 - mean), 0) + pull**2 / 4)
-    return Observed(
-        answered=int(_add(sums, "requests") - _add(sums, "failed")),
-        scored=int(scored),
-        accuracy=mean,
-        low=max((centre - reach) / (1 + pull), 0),
-        high=min((centre + reach) / (1 + pull), 1),
-        predicted=_add(sums, "p_success") / forecasts if forecasts else None,
-    )
-
-
-def _routed_to(row: Sums) -> str:
-    return str(row["shadow_backend"] or row["backend"])
-
-
-def _reason(row: Sums) -> str:
-    return str(row["shadow_reason"] or row["reason"])
 
 
 def key_label(row: Sums) -> str:
     return row["key_name"] or row["client"][:8] or "no key"
 
 
-def _grouped(rows: Sequence[Sums], key: Callable[[Sums], Key]) -> defaultdict[Key, list[Sums]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return groups
+def _mode(rows: Rows, periods: Rows, end: float, daily_cap_usd: float) -> Mode:
+    def lines(name: str) -> dict[str, BillLine]:
+        return {key: _line(own) for key, own in rows.by(name).items()}
+
+    requests, waited = rows.where(lambda row: row["requests"]), rows.number("waited")
+    first, last = min(row["first"] for row in requests), max(row["last"] for row in requests)
+    drafts = Drafts(waited, rows.sum("added_wait_s") / max(waited, 1), rows.sum("draft_cost_usd"))
+    causes = requests.where(lambda row: row["routed_to"] == row["reference"]).by("why")
+    return Mode(
+        first=utc(first),
+        last=utc(last),
+        failed=rows.number("failed"),
+        unpriced=rows.number("unpriced"),
+        spent_usd=rows.sum("spent_usd") + rows.sum("checks_usd"),
+        total=_line(rows),
+        by_backend=lines("routed_to"),
+        by_reason=lines("why"),
+        by_client=lines("key"),
+        by_route=lines("route"),
+        month=_month(rows, max(end - first, 0), daily_cap_usd),
+        timeline=[_period(row) for row in sorted(periods, key=lambda row: row["period"])],
+        to_reference={
+            why: Cause(own.number("requests"), own.sum("cost_usd"), *explain(why))
+            for why, own in causes.items()
+        },
+        drafts=drafts if drafts.requests else None,
+    )
 
 
-def _add(rows: Sequence[Sums], name: str) -> float:
-    return math.fsum(row[name] for row in rows)
+def _line(rows: Rows) -> BillLine:
+    reference_usd = rows.sum("reference_cost_usd")
+    rerouted = rows.where(lambda row: row["routed_to"] != row["reference"] and row["why"] != "pinned")
+    checked = Checked(rows.sum("checks_usd"), *map(rows.number, ("judged", "worse", "better")))
+    return BillLine(
+        requests=rows.number("requests"),
+        left_reference=rerouted.number("requests"),
+        cost_usd=rows.sum("cost_usd"),
+        reference_cost_usd=reference_usd,
+        saving_usd=rows.saving_usd,
+        saving=rows.saving_usd / reference_usd if reference_usd else None,
+        predicted_loss=rows.sum("predicted_loss") / rows.sum("requests"),
+        spot_checks=checked if rows.number("checks") else None,
+    )
+
+
+def _month(rows: Rows, measured_s: float, daily_cap_usd: float) -> Month:
+    times = _MONTH_DAYS * DAY_S / max(measured_s, HOUR_S)  # minutes of testing must not stand for a month
+    checks_usd = min(times * rows.sum("checks_usd"), _MONTH_DAYS * daily_cap_usd)
+    reference_usd = times * rows.sum("reference_cost_usd")
+    return Month(reference_usd - times * rows.sum("cost_usd") - checks_usd, reference_usd, measured_s)
+
+
+def _period(row: Sums) -> Period:
+    return Period(utc(row["period"]), int(row["requests"]), row["reference_cost_usd"], Rows([row]).saving_usd)
+
+
+def _unrouted(model: str, rows: Rows, routes: Mapping[str, Served]) -> Unrouted:
+    is_listed = any(matches(model, pattern) for route in routes.values() for pattern in route.config.models)
+    line = None if is_listed else line_that_routes(model)
+    return Unrouted(model, rows.number("requests"), rows.sum("cost_usd"), line)
+
+
+def _observed(rows: Rows) -> Observed:
+    scored, forecasts = rows.number("scored"), rows.number("scored_with_forecast")
+    mean = rows.sum("score") / scored
+    # Wilson's interval. Scores between 0 and 1 vary less than right-or-wrong ones, so it covers them too.
+    pull = _Z**2 / scored
+    centre, reach = mean + pull / 2, math.sqrt(max(pull * mean * (1 - mean), 0) + pull**2 / 4)
+    return Observed(
+        answered=rows.number("requests") - rows.number("failed"),
+        scored=scored,
+        accuracy=mean,
+        low=max((centre - reach) / (1 + pull), 0),
+        high=min((centre + reach) / (1 + pull), 1),
+        predicted=rows.sum("p_success") / forecasts if forecasts else None,
+    )

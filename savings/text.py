@@ -9,53 +9,49 @@ from proberoute.savings.reasons import explain
 from proberoute.store.clock import DAY_S
 
 _MOST_LINES, _MOST_EVENTS = 20, 5
+_ESTIMATES = (
+    "What the reference would have cost, and in shadow mode what routing would have, are estimates.\n"
+    "A predicted loss is the probe's forecast, in points of accuracy over all of a line's requests."
+)
 _UNMEASURED = "No answer has been checked, so the loss against the reference is not measured."
 
 
 def as_text(report: Report) -> str:
-    parts = [
-        *(_mode(report.live, is_shadow=False) if report.live else ()),
-        *(_mode(report.shadow, is_shadow=True) if report.shadow else ()),
-    ]
-    if not parts:
+    if not (report.live or report.shadow):
         return "The store has no requests for that time and client."
-    notes = (
-        "What the reference would have cost, and in shadow mode what routing would have, are estimates.\n"
-        "A predicted loss is the probe's forecast, in points of accuracy over all of a line's requests."
-    )
+    parts: list[str] = []
+    for mode, is_shadow in ((report.live, False), (report.shadow, True)):
+        if mode:
+            parts += ["\n".join(_headlines(mode, is_shadow)), *_splits(mode)]
     routes = [_route(*each) for each in report.routes.items()] or [_UNMEASURED]
-    return "\n\n".join([*parts, notes, *_attention(report), *_feedback(report), *routes])
+    return "\n\n".join([*parts, _ESTIMATES, *_attention(report), *_feedback(report), *routes])
 
 
-def _mode(mode: Mode, is_shadow: bool) -> Iterator[str]:
-    total = mode.total
+def _headlines(mode: Mode, is_shadow: bool) -> Iterator[str]:
+    total, month = mode.total, mode.month
     name, have = ("Shadow", "would have ") if is_shadow else ("Live", "")
+    yield f"{name} traffic: {total.requests:,} requests from {mode.first} to {mode.last}."
     change = f"{'saved' if total.saving_usd >= 0 else 'lost'} {_dollars(abs(total.saving_usd))}"
     share = "" if total.saving is None else f" ({abs(total.saving):.1%})"
-    lines = [
-        f"{name} traffic: {total.requests:,} requests from {mode.first} to {mode.last}.",
-        f"Routing {have}{change}{share} against the reference's {_dollars(total.reference_cost_usd)}.",
-    ]
+    yield f"Routing {have}{change}{share} against the reference's {_dollars(total.reference_cost_usd)}."
     if total.spot_checks:
-        lines.append(f"That is after {_dollars(total.spot_checks.cost_usd)} for checking and learning.")
-    rough = ", judging by less than a day" * (mode.month.measured_s < DAY_S)
-    pace = f"{_dollars(abs(mode.month.saving_usd))} {'less' if mode.month.saving_usd >= 0 else 'more'}"
-    lines.append(f"A month at this pace costs {pace} than the reference alone{rough}.")
-    if total.spot_checks:
-        lines[-1] += " That holds checking and learning to their daily cap."
+        yield f"That is after {_dollars(total.spot_checks.cost_usd)} for checking and learning."
+    pace = f"{_dollars(abs(month.saving_usd))} {'less' if month.saving_usd >= 0 else 'more'}"
+    rough = ", judging by less than a day" if month.measured_s < DAY_S else ""
+    capped = " That holds checking and learning to their daily cap." if total.spot_checks else ""
+    yield f"A month at this pace costs {pace} than the reference alone{rough}.{capped}"
     if is_shadow:
-        lines.append(f"Really spent: {_dollars(mode.spent_usd)}.")
+        yield f"Really spent: {_dollars(mode.spent_usd)}."
     if drafts := mode.drafts:
         wait = f"{drafts.mean_added_wait_s:.1f} s"
-        lines.append(
-            f"With a draft checked first: {drafts.requests:,}, which waited {wait} longer on average."
-        )
+        yield f"With a draft checked first: {drafts.requests:,}, which waited {wait} longer on average."
     if mode.failed:
-        lines.append(f"Failed or abandoned: {mode.failed:,}.")
+        yield f"Failed or abandoned: {mode.failed:,}."
     if mode.unpriced:
-        lines.append(f"With no known price, and so in no dollar figure: {mode.unpriced:,}.")
-    yield "\n".join(lines)
+        yield f"With no known price, and so in no dollar figure: {mode.unpriced:,}."
 
+
+def _splits(mode: Mode) -> Iterator[str]:
     money = "requests", "cost", "reference", "saved", "share"
     yield _table(("backend", *money), [(name, *_money(line)) for name, line in mode.by_backend.items()])
     reasons = [(name, *_money(line), explain(name).why) for name, line in mode.by_reason.items()]
@@ -88,14 +84,10 @@ def _money(line: BillLine) -> tuple[str, ...]:
 
 
 def _quality(line: BillLine) -> tuple[str, ...]:
-    checks = line.spot_checks
-    return (
-        f"{line.left_reference / line.requests:.0%}",
-        f"{100 * line.predicted_loss:z.1f}",
-        f"{checks.judged:,} checked: {checks.worse:,} worse, {checks.better:,} better"
-        if checks and checks.judged
-        else "",
-    )
+    shown = f"{line.left_reference / line.requests:.0%}", f"{100 * line.predicted_loss:z.1f}"
+    if not ((checks := line.spot_checks) and checks.judged):
+        return *shown, ""
+    return *shown, f"{checks.judged:,} checked: {checks.worse:,} worse, {checks.better:,} better"
 
 
 def _feedback(report: Report) -> Iterator[str]:

@@ -4,10 +4,9 @@ import asyncio
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from sqlalchemy import insert
 
@@ -41,8 +40,7 @@ _STAND_IN_PRICE = Price(input=1, output=1)
 _ALIAS_MARKS = re.compile(r"^models/|-\d{8}$|[:-]latest$")
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     subject: str
     ok: bool
     detail: str
@@ -51,32 +49,31 @@ class Finding:
 def check_setup(path: Path) -> Iterator[Finding]:
     config = load_config(path)
     yield Finding("config", True, f"{path}: {', '.join(backend.name for backend in config.backends)}")
-    prices = [_tried(f"{backend.name} price", partial(_price, backend)) for backend in config.backends]
-    yield from prices
+    yield from (prices := [_tried(f"{each.name} price", _price, each) for each in config.backends])
     yield from _routes(config, priced=all(price.ok for price in prices))
-    yield _tried("store", partial(_store, config))
-    named = [_tried(f"key {name}", partial(_named_key, name, key)) for name, key in config.keys.items()]
-    if (config.caps != CapsConfig() or named) and all(key.ok for key in named):
-        yield _tried("caps", partial(_caps, config))
+    yield _tried("store", _store, config)
     checks = [config.of_route(name).labelling for name in config.route_names]
     judges = list({repr(each.judge): each.judge for each in checks if each and each.judge}.values())
-    yield from (_tried(f"{judge.name} price", partial(_price, judge)) for judge in judges)
+    yield from (_tried(f"{judge.name} price", _price, judge) for judge in judges)
     for backend in config.backends + judges:
         for number, place in enumerate(backend.places):
             name = f"{backend.name} deployment {number}" if number else backend.name
-            yield (key := _tried(f"{name} key", partial(_key, place)))
+            yield (key := _tried(f"{name} key", _key, place))
             if key.ok:
-                yield _tried(f"{name} backend", partial(_reach, place))
-    yield from named
-    keys = [digest_of(key)[:8] for key in client_keys()]
-    listed = f"{len(keys)} in {KEYS_VARIABLE}, with the fingerprints {', '.join(keys)}"
-    if keys or not named:
-        yield Finding("client keys", True, listed if keys else "none, so serve on loopback only")
+                yield _tried(f"{name} backend", _reach, place)
+    yield from (named := [_tried(f"key {name}", _named_key, name, key) for name, key in config.keys.items()])
+    if keys := [digest_of(key)[:8] for key in client_keys()]:
+        listed = f"{len(keys)} in {KEYS_VARIABLE}, with the fingerprints {', '.join(keys)}"
+        yield Finding("client keys", True, listed)
+    elif not named:
+        yield Finding("client keys", True, "none, so serve on loopback only")
+    if (config.caps != CapsConfig() or named) and all(key.ok for key in named):
+        yield _tried("caps", _caps, config)
 
 
-def _tried(subject: str, attempt: Callable[[], str]) -> Finding:
+def _tried(subject: str, attempt: Callable[..., str], *arguments: Any) -> Finding:
     try:
-        return Finding(subject, True, attempt())
+        return Finding(subject, True, attempt(*arguments))
     except ProberouteError as error:
         return Finding(subject, False, str(error))
 
@@ -104,9 +101,8 @@ def _routes(config: RouterConfig, priced: bool) -> Iterator[Finding]:
         else:
             yield Finding("probe", True, summary)
     for backend in config.backends:
-        yield Finding(
-            f"{backend.name} clients", True, clients_summary(backend, reference_for(setup, backend))
-        )
+        clients = clients_summary(backend, reference_for(setup, backend))
+        yield Finding(f"{backend.name} clients", True, clients)
 
 
 def _named_key(name: str, config: KeyConfig) -> str:
@@ -133,32 +129,30 @@ def _key(backend: BackendConfig) -> str:
 
 def _reach(backend: BackendConfig) -> str:
     """List the models. A generation would cost money, and a short one fails on a model that reasons."""
+    url = backend.base_url.partition("?")[0]  # its query may hold a key
     try:
         status, content = asyncio.run(_list_models(backend))
     except (*NETWORK_ERRORS, TimeoutError):
-        raise ProberouteError(f"no answer from {_shown(backend)}; start it, or correct base_url") from None
+        raise ProberouteError(f"no answer from {url}; start it, or correct base_url") from None
     if status in (401, 403):
         variable = backend.resolved_key_env()
         fix = f"correct {variable}" if variable else "name its key's variable in api_key_env"
-        raise ProberouteError(f"{_shown(backend)} answered {status}; {fix}")
+        raise ProberouteError(f"{url} answered {status}; {fix}")
     if status in (404, 405) and "/v1" in backend.base_url:
-        return f"{_shown(backend)} answers, but lists no models, so neither its key nor its model was tried"
+        return f"{url} answers, but lists no models, so neither its key nor its model was tried"
     listed = json_object(content).get("data")
     if status != 200 or not isinstance(listed, list):
-        fix = (
-            "look at its log"
-            if status >= 500 or status == 429
-            else "correct base_url, which usually ends in /v1"
-        )
-        raise ProberouteError(f"{_shown(backend)} answered {status} with no list of models; {fix}")
+        is_failing = status >= 500 or status == 429
+        fix = "look at its log" if is_failing else "correct base_url, which usually ends in /v1"
+        raise ProberouteError(f"{url} answered {status} with no list of models; {fix}")
 
     models = [str(entry.get("id")) for entry in listed if isinstance(entry, dict)]
     # Hosts list aliases under longer names (a date, a tag, a folder), and Azure lists no deployments.
     names = {name for model in models for name in (model, _ALIAS_MARKS.sub("", model))}
     if models and backend.model.removesuffix("-latest") not in names and backend.host.auth != "api-key":
         nearest = ", ".join(get_close_matches(backend.model, models, cutoff=0))
-        raise ProberouteError(f"{_shown(backend)} does not list {backend.model!r}; the nearest are {nearest}")
-    return f"{_shown(backend)} answers"
+        raise ProberouteError(f"{url} does not list {backend.model!r}; the nearest are {nearest}")
+    return f"{url} answers"
 
 
 async def _list_models(backend: BackendConfig) -> tuple[int, bytes]:
@@ -170,7 +164,3 @@ async def _list_models(backend: BackendConfig) -> tuple[int, bytes]:
             return response.status, await response.read()
     finally:
         await client.aclose()
-
-
-def _shown(backend: BackendConfig) -> str:
-    return backend.base_url.partition("?")[0]

@@ -24,6 +24,7 @@ from proberoute.probes.folder import load_probe
 
 KEY, LEARNER_KEY = "sk-benchmark-client-key", "sk-benchmark-learner-key"
 PRICES = {"cheap": 0.5, "strong": 10.0}  # dollars a million tokens, in and out alike
+_SHOWN_EVENTS = "internal_error", "reload_refused", "worker_cannot_start", "fitted", "fit_failed"
 _GATEWAY_LIMITS = {resource.RLIMIT_DATA: 3 * 2**30, resource.RLIMIT_CPU: 3600}  # for each process
 
 
@@ -136,11 +137,5 @@ class Site:
 
     def _log(self, line: dict[str, Any]) -> None:
         self.events[line["event"]] += 1
-        if line["event"] in (
-            "internal_error",
-            "reload_refused",
-            "worker_cannot_start",
-            "fit_failed",
-            "fitted",
-        ):
+        if line["event"] in _SHOWN_EVENTS:
             print(line, file=sys.stderr)
