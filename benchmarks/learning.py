@@ -35,14 +35,14 @@ async def in_steps(gateway: Learning, prompts: list[str], history: list[np.ndarr
     for at in range(0, len(prompts), A_SECOND):
         history.append(await gateway.send(prompts[at : at + A_SECOND]))
         if len(history) % (_ROW_EVERY // A_SECOND) == 0 or at + A_SECOND >= len(prompts):
-            course, so_far = gateway.monitor.ledger.course, np.vstack(history)
+            learning, so_far = gateway.monitor.ledger.learning, np.vstack(history)
             net = 1 - gateway.replay.billed_usd / so_far[:, 1].sum()
-            doing = "labelling" if course.is_labelling else "watching"
+            doing = "labelling" if learning.is_labelling else "watching"
             print_row(
                 f"{len(so_far):,}",
-                f"{course.labels:,}",
+                f"{learning.labels:,}",
                 doing,
-                f"{100 * course.saving:.0f}",
+                f"{100 * learning.saving:.0f}",
                 f"{100 * net:.0f}",
             )
     return np.vstack(history[start:])
@@ -56,7 +56,7 @@ async def main(data: Path, name: str, options: list[str]) -> None:
         history: list[np.ndarray] = []
         print_row("requests", "labels", "it is", "% proven", "% saved so far, net", heading=True)
         served_usd, reference_usd, _ = (await in_steps(gateway, learned, history)).T
-        labels, learning_usd = gateway.monitor.ledger.course.labels, replay.billed_usd
+        labels, learning_usd = gateway.monitor.ledger.learning.labels, replay.billed_usd
         each = (learning_usd - served_usd.sum()) / labels / reference_usd.mean()
         summary = [
             f"While learning: {learning_usd / reference_usd.sum():.2f} times the bill; {labels:,} labels "

@@ -180,9 +180,9 @@ class Learning:
         await asyncio.gather(*(client() for _ in range(_AT_ONCE)))
         monitor = self.monitor
         await monitor.settle()
-        while monitor.learner and (course := monitor.ledger.course):
+        while monitor.learner and (learning := monitor.ledger.learning):
             await monitor.learner.tick()
-            if not course.is_fit_due and monitor.learner.version == course.version:
+            if not learning.is_fit_due and monitor.learner.version == learning.version:
                 break
             await asyncio.sleep(0.2)
             await monitor.settle()

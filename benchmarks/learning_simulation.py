@@ -16,13 +16,13 @@ import numpy as np
 from benchmarks.public_sets import print_row, share
 from benchmarks.replay_judge import FLAWLESS, NoisyJudge
 from proberoute.learn.monitor import pace
+from proberoute.learn.monitor.findings import Check, Findings, Grades
 from proberoute.learn.monitor.grading import REPEAT_CHANCE
+from proberoute.learn.monitor.learning import FITS, Learning, z_for
 from proberoute.probes.heads import sigmoid
 from proberoute.probes.probe import Proof
-from proberoute.router.course import FITS, Course, z_for
 from proberoute.router.policies import Forecast, decide
 from proberoute.router.promise import Evidence, keep_quality
-from proberoute.router.watching import Check, Findings, Grades
 
 LIMIT = 0.01
 JUDGE_COST = 1.4  # in answers of the reference, as in the replay of MMLU-Pro
@@ -67,7 +67,12 @@ def lifetime(
 
     ahead, behind = _verdicts(judge, cheap, reference, rng), _verdicts(judge, reference, cheap, rng)[::-1]
     own, theirs = np.where(rng.random(labels) < 0.5, ahead, behind)
-    findings, course, gap, is_judged = Findings(), Course(started=0), np.zeros(labels), np.zeros(labels, bool)
+    findings, learning, gap, is_judged = (
+        Findings(),
+        Learning(started=0),
+        np.zeros(labels),
+        np.zeros(labels, bool),
+    )
     has_broken, saving = False, 0.0
     for start, end in zip((0, *fits), fits, strict=False):
         new = slice(start, end)
@@ -86,7 +91,7 @@ def lifetime(
         score = np.column_stack([1 - gap[:end] / reliability, np.ones(end)])
         evidence = Evidence(forecast := _forecast(ease[:end], error, rng), score, forecast.cost_usd)
         promise = keep_quality(evidence, LIMIT, np.inf, proof)
-        if course.add_fit(end, promise, 0):
+        if learning.add_fit(end, promise, 0):
             goes_cheap = decide(promise.policy, _forecast(ease[labels:], error, rng)) == 0
             has_broken |= bool((goes_cheap * true_loss[labels:]).mean() > LIMIT)
             saving = 0.9 * goes_cheap.mean()
@@ -104,7 +109,7 @@ class Watched:
 
     def __post_init__(self) -> None:
         self.findings = Findings(
-            limit=LIMIT, subject_requests=1, recent_cheap=self.cheap_share, usual_reference_usd=1
+            limit=LIMIT, policy_requests=1, recent_cheap=self.cheap_share, usual_reference_usd=1
         )
 
     def loss(self, worse: float) -> float:

@@ -148,7 +148,7 @@ def versions(
         raise BadParameter("give either --roll-back or --resume")
     if version and not out:
         raise BadParameter("--version says which one --out writes; to serve one, give --roll-back")
-    from proberoute.learn.history import History
+    from proberoute.learn.versions import History
     from proberoute.store.reading import Window, find_store, reading
 
     place = find_store(config, store)

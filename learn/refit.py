@@ -4,13 +4,18 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from operator import attrgetter
 from statistics import fmean
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from proberoute.learn.examples import MIN_PROMPTS, Examples, Responses
 from proberoute.learn.fit import fit_probe
 from proberoute.learn.labels import Label
+from proberoute.learn.monitor.learning import FITS, z_for
+from proberoute.learn.monitor.state import changing, read_state
 from proberoute.learn.versions import FitJob, router_of, save_version
 from proberoute.probes.errors import ConfigError, TableError
 from proberoute.probes.folder import load_probe
@@ -18,11 +23,9 @@ from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import Probe, Proof
 from proberoute.probes.shipped import STARTER_PROBE
 from proberoute.router.config import RouterConfig
-from proberoute.router.course import FITS, z_for
 from proberoute.router.promise import Outlook
 from proberoute.store.database import Database
 from proberoute.store.learning import newest_labels
-from proberoute.store.spot_checks import changing, read_watch
 
 _MOST_STALE = 3000
 _MOSTLY = 0.5  # a backend that answered fewer of the prompts would take the others' evidence away
@@ -32,18 +35,18 @@ def refit(job: FitJob) -> str:
     """Returns what came of it, for the log."""
     with closing(Database(job.config.store)) as database:
         with database.transaction() as connection:
-            before = read_watch(connection, job.evidence)
-            if not (before and (course := before.course) and course.is_fit_due):
+            before = read_state(connection, job.evidence)
+            if not (before and (learning := before.learning) and learning.is_fit_due):
                 return "no fit was due"
             fresh, stale = list[Label](), list[Label]()
             for when, stored in newest_labels(connection, job.evidence, time.time(), FITS[-1]):
-                if when >= course.started or len(stale) < _MOST_STALE:
-                    (fresh if when >= course.started else stale).append(Label.from_json(stored))
+                if when >= learning.started or len(stale) < _MOST_STALE:
+                    (fresh if when >= learning.started else stale).append(Label.from_json(stored))
         outlook, problem = Outlook(prompts=len(fresh)), None
         try:
-            models = _models(job, fresh, course.dropped)
+            models = _models(job, fresh, learning.dropped)
             probe = learn_probe(
-                job.config, models, fresh, stale, before.findings.reliability, z_for(course.labels)
+                job.config, models, fresh, stale, before.findings.reliability, z_for(learning.labels)
             )
             outlook = router_of(job.config, job.reference, probe).served_promise or outlook
         except (TableError, ConfigError) as error:
@@ -53,15 +56,15 @@ def refit(job: FitJob) -> str:
             database.transaction() as connection,
             changing(connection, job.evidence, job.route, before, time.time()) as now,
         ):
-            assert now.course
-            if (now.course.started, now.course.fitted_at) != (course.started, course.fitted_at):
+            assert now.learning
+            if (now.learning.started, now.learning.fitted_at) != (learning.started, learning.fitted_at):
                 return "overtaken by a retreat, or by another fit"
-            now.course.fit_problem = problem
-            if is_promoted := now.course.add_fit(course.labels, outlook, time.time()):
-                save_version(connection, job.evidence, now.course.version, probe)
-            now.course.review(now.findings, time.time())
+            now.learning.fit_problem = problem
+            if is_promoted := now.learning.add_fit(learning.labels, outlook, time.time()):
+                save_version(connection, job.evidence, now.learning.version, probe)
+            now.learning.review(now.findings, time.time())
     found = problem or f"{outlook.prompts:,} labels prove a saving of {outlook.saving:.0%}"
-    return found + f", as version {now.course.version}" * is_promoted
+    return found + f", as version {now.learning.version}" * is_promoted
 
 
 def learn_probe(
@@ -80,7 +83,7 @@ def learn_probe(
     known = {(each.text, each.instructions) for each in fresh}
     labels = [*fresh, *(each for each in stale if (each.text, each.instructions) not in known)]
     reference_score = _reference_scores(labels)
-    likeliest = (reference_score - _figures(labels, models, "gap")).clip(0, 1)
+    likeliest = (reference_score - _figures(labels, models, "gap.likeliest")).clip(0, 1)
     examples = _examples(labels, models, likeliest, len(fresh))
     if (prompts := np.isfinite(examples.fair_score).all(axis=1).sum()) < MIN_PROMPTS:
         raise TableError(f"only {prompts} distinct prompts are labelled, and a fit needs {MIN_PROMPTS}")
@@ -91,14 +94,13 @@ def learn_probe(
     probe = fit_probe(examples, encoder, load_probe(STARTER_PROBE), all_answers=False)
 
     fair = _examples(
-        labels, models, reference_score - _figures(labels, models, "fair_gap") / reliability, len(fresh)
+        labels, models, reference_score - _figures(labels, models, "gap.fair") / reliability, len(fresh)
     )
     assert fair.responses
     fair_answers = np.where(np.isfinite(fair.fair_score), fair.responses.score, np.nan)
-    guessable = [
-        one for each in fresh for one in each.answers.values() if one.agrees and not one.is_identical
-    ]
-    weight = (len(guessable) + 1) / (sum(one.is_judged for one in guessable) + 1)
+    gaps = (answer.gap for label in fresh for answer in label.answers.values())
+    were_judged = [bool(gap.scores) for gap in gaps if gap.agrees and not gap.is_identical]
+    weight = (len(were_judged) + 1) / (sum(were_judged) + 1)  # the guesses that one verdict stands for
     return replace(
         probe,
         card=probe.card.model_copy(update={"proof": Proof(z=z, heaviest_weight=weight / reliability)}),
@@ -117,26 +119,22 @@ def _models(job: FitJob, fresh: Sequence[Label], dropped: Sequence[str]) -> list
 
 def _reference_scores(labels: Sequence[Label]) -> Floats:
     """As a column. Where all agreed and nothing was judged, it is the mean of such labels as were."""
-    unanimous = (each for each in labels if all(one.agrees for one in each.answers.values()))
+    unanimous = (each for each in labels if all(one.gap.agrees for one in each.answers.values()))
     usual = fmean([each.reference_score for each in unanimous if each.reference_score is not None] or [1])
     return np.array([[usual if each.reference_score is None else each.reference_score] for each in labels])
 
 
-def _figures(labels: Sequence[Label], models: Sequence[str], field: str) -> Floats:
-    """As (labels, models), and NaN where missing."""
-    return np.array(
-        [[getattr(each.answers.get(name), field, None) for name in models] for each in labels], float
-    )
+def _figures(labels: Sequence[Label], models: Sequence[str], field: str, kind: type = float) -> NDArray[Any]:
+    """As (labels, models). Where an answer is missing, a number is NaN and a text is None."""
+    read, answers = attrgetter(field), ([each.answers.get(name) for name in models] for each in labels)
+    return np.array([[one and read(one) for one in row] for row in answers], kind)
 
 
 def _examples(labels: Sequence[Label], models: Sequence[str], score: Floats, fresh: int) -> Examples:
     input_tokens, output_tokens, logprob = (
         _figures(labels, models, field) for field in ("input_tokens", "output_tokens", "mean_logprob")
     )
-    text = np.array(
-        [[getattr(each.answers.get(name), "text", None) for name in models] for each in labels], object
-    )
-    is_billed = np.ones(len(models), bool)
+    text, is_billed = _figures(labels, models, "text", object), np.ones(len(models), bool)
     return Examples.from_rows(
         models,
         [each.text for each in labels],

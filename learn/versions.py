@@ -1,18 +1,23 @@
-"""Learned probes: in the store, as a folder, and as a router over the backends that they know."""
+"""Learned probes: in the store, as routers, and as the `versions` command shows and changes them."""
 
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import Connection
 
+from proberoute.learn.monitor.learning import Learning
+from proberoute.learn.monitor.state import MonitorState, changing
 from proberoute.probes.engines.vllm import EncoderServer
-from proberoute.probes.errors import ProbeError
+from proberoute.probes.errors import ConfigError, ProbeError
 from proberoute.probes.folder import load_probe, save_probe
 from proberoute.probes.probe import Probe
 from proberoute.router.config import RouterConfig
 from proberoute.router.router import Router
 from proberoute.store.learning import KEPT_VERSIONS, add_version, read_version
+from proberoute.store.reading import utc
+from proberoute.store.spot_checks import latest_watches
 
 _FILES = "probe.json", "probe.safetensors"
 
@@ -48,3 +53,55 @@ def load_version(
         for name, content in zip(_FILES, contents, strict=True):
             Path(folder, name).write_bytes(content)
         return load_probe(Path(folder), server)
+
+
+class History:
+    """Of one route, for the models that served it last."""
+
+    def __init__(self, connection: Connection, route: str) -> None:
+        rows = {name: row for name, row in latest_watches(connection).items() if row.learning}
+        if route not in rows:
+            fix = f"give --route as one of {', '.join(rows)}" if rows else "serve with --learn USD"
+            raise ConfigError(f"the route {route!r} has learned nothing in this store; {fix}")
+        self._connection, self._route, self._evidence = connection, route, rows[route].evidence
+        self._state = MonitorState.of(rows[route])
+
+    @property
+    def _learning(self) -> Learning:
+        assert self._state.learning
+        return self._state.learning
+
+    def as_text(self) -> str:
+        lines = [
+            f"{utc(each.time)}  {each.version:7}  {each.kind.replace('_', ' '):11}  "
+            f"{each.labels:6,}  {each.saving:13.0%}"
+            for each in self._learning.events
+        ]
+        table = [f"{'time':20}  version  {'event':11}  labels  proven saving", *lines, ""] if lines else []
+        return "\n".join([*table, self._learning.in_words(self._state.findings, time.time())])
+
+    def change(self, connection: Connection, version: int | None) -> None:
+        """Roll back to a version, or with None, resume. Every replica follows within seconds."""
+        if version:
+            self._require(version)
+        now = time.time()
+        with changing(connection, self._evidence, self._route, self._state, now) as self._state:
+            if version is None:
+                self._learning.is_paused = False
+            else:
+                self._learning.roll_back(version, now)
+            self._learning.review(self._state.findings, now)
+
+    def write_out(self, version: int | None, folder: Path) -> str:
+        self._require(version := version or self._learning.version)
+        save_probe(probe := load_version(self._connection, self._evidence, version), folder)
+        return (
+            f"Wrote version {version} to {folder}. To serve it as `probe:`, remove `learn:`, "
+            f"and keep only the backends {', '.join(probe.heads)}, with {probe.heads[0]} as the reference."
+        )
+
+    def _require(self, version: int) -> None:
+        newest = self._learning.newest
+        if not (oldest := max(newest - KEPT_VERSIONS, 0) + 1) <= version <= newest:
+            kept = f"choose from {oldest} to {newest}" if newest else "none is proven yet"
+            raise ConfigError(f"there is no version {version or 'in use'}; {kept}")

@@ -179,7 +179,7 @@ class Faults(Section):
 
 
 class Learn(Section):
-    daily_cap_usd: PositiveFloat  # for each route, and all replicas together, by the UTC day
+    daily_cap_usd: PositiveFloat  # for all replicas, and all routes that inherit it, by the UTC day
     rate: float = Field(default=0.4, gt=0, le=1)  # the largest share of requests to label
     judge: BackendConfig | None = None  # None: the reference
 
@@ -309,6 +309,11 @@ class RouterConfig(RouteSettings):
         own = {key: getattr(route, key) for key in named - {"backends"}}
         pool = [each for each in self.backends if route.backends is None or each.name in route.backends]
         return self.model_copy(update=own | {"routes": {}, "keys": {}}).among(pool)
+
+    def routes_sharing_cap(self, name: str) -> list[str]:
+        """The routes that inherit the same `learn` or `spot_checks` share its daily cap."""
+        settings = self.of_route(name).labelling
+        return [each for each in self.route_names if self.of_route(each).labelling is settings]
 
     def among(self, backends: list[BackendConfig]) -> Self:
         """With only these backends. A `reference` or `passthrough` that is not one of them is unset."""

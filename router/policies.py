@@ -109,8 +109,12 @@ def decide(policy: Policy, forecast: Forecast, utility: Floats | None = None) ->
 
 
 def is_drawn(forecast: Forecast, share: float) -> Bools:
-    """A random share of the prompts. The draw is hashed from the prediction, so it never changes."""
-    bits = forecast.p_success.astype(np.float32).view(np.uint32).sum(axis=1, dtype=np.uint32)
+    """A random share of the prompts. The draw is hashed from the forecast, so it never changes.
+
+    Chances alone would not do: heads that saw no model fail give every prompt the same ones.
+    """
+    varied = np.hstack([forecast.p_success, forecast.cost_usd]).astype(np.float32)
+    bits = varied.view(np.uint32).sum(axis=1, dtype=np.uint32)
     drawn: Bools = bits * np.uint32(2654435761) / 2**32 < share
     return drawn
 

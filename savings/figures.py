@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from proberoute.learn.monitor.findings import Status
+from proberoute.learn.monitor.state import latest_states
 from proberoute.router.routes import line_that_routes, matches
-from proberoute.router.watching import Status
 from proberoute.savings.quality import Quality, Served, checks_cap_usd, qualities, without_volumes
 from proberoute.savings.reasons import explain
 from proberoute.store.clock import DAY_S, HOUR_S
 from proberoute.store.reading import Window, utc
-from proberoute.store.spot_checks import latest_status
 from proberoute.store.sums import Sums, sums_by_kind, sums_by_time, time_range
 
 _MONTH_DAYS = 30
@@ -183,11 +183,12 @@ def report_traffic(connection: Connection, window: Window, routes: Mapping[str, 
     if window.viewer is not None:
         used = [name for name in rows.by("route") if name in quality] or list(quality)[:1]
         quality = {name: without_volumes(quality[name]) for name in used}
+    states = list(latest_states(connection).values())  # the last is of the route that served last
     return Report(
         live=mode(is_shadow=False),
         shadow=mode(is_shadow=True),
         feedback={name: _observed(own) for name, own in rows.by("backend").items() if own.number("scored")},
-        spot_checks=latest_status(connection) if window.viewer is None else None,
+        spot_checks=states[-1].findings.status if states and window.viewer is None else None,
         routes=quality,
         step_s=step_s,
         passed_through=[_unrouted(model, own, routes) for model, own in rows.by("passed_model").items()],

@@ -1,6 +1,7 @@
 """Each route's measured loss against its limit, and what it has learned."""
 
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,14 +9,14 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from proberoute.learn.standing import Standing, standings
+from proberoute.learn.monitor.findings import Loss
+from proberoute.learn.monitor.learning import Event
+from proberoute.learn.monitor.state import MonitorState, latest_states
 from proberoute.probes.errors import ProberouteError
 from proberoute.router.config import RouterConfig, load_config
-from proberoute.router.course import Event
 from proberoute.router.promise import Outlook
 from proberoute.router.router import Router
 from proberoute.router.routes import load_routes
-from proberoute.router.watching import Loss
 from proberoute.store.reading import utc
 
 _EVENTS = {
@@ -84,14 +85,15 @@ def served_by(config: Path) -> dict[str, Served]:
 
 def qualities(connection: Connection, routes: Mapping[str, Served]) -> dict[str, Quality]:
     """Of the given routes or, with none, of all that the store has checks of."""
-    found = standings(connection)
+    found = latest_states(connection)
     return {name: _quality(routes.get(name), found.get(name)) for name in routes or found}
 
 
 def checks_cap_usd(routes: Mapping[str, Served]) -> float:
     """The most that labels and spot checks may cost in a day, as far as is known."""
     settings = (each.config.labelling for each in routes.values())
-    return sum(each.daily_cap_usd for each in settings if each) or math.inf
+    caps = {id(each): each.daily_cap_usd for each in settings if each}  # routes that inherit one share it
+    return sum(caps.values()) or math.inf
 
 
 def without_volumes(quality: Quality) -> Quality:
@@ -102,28 +104,28 @@ def without_volumes(quality: Quality) -> Quality:
     return replace(quality, checks=None, summary=summary, learning=replace(learned, labels=None))
 
 
-def _quality(served: Served | None, standing: Standing | None) -> Quality:
+def _quality(served: Served | None, state: MonitorState | None) -> Quality:
     quality = _as_configured(served.config, served.router) if served else Quality()
     running = served.config if served and served.is_running else None
-    if not standing or (running and not quality.is_checked):  # checks that are off say nothing of today
+    if not state or (running and not quality.is_checked):  # checks that are off say nothing of today
         return quality
-    status = standing.status
+    findings, learning = state
+    status = findings.status
     quality = replace(
         quality,
-        limit=quality.limit if served else standing.limit,
+        limit=quality.limit if served else findings.limit,
         is_checked=True,
         loss=status.loss,
         checks=status.checks,
         is_broken=status.is_broken,
-        is_retreating=status.is_broken and (standing.is_learning or _spot_checks_retreat(served)),
+        is_retreating=status.is_broken and (learning is not None or _spot_checks_retreat(served)),
     )
-    if not standing.is_learning or (running and not running.learn):
+    if not learning or (running and not running.learn):
         return quality
-    events = [_milestone(each) for each in standing.events]
-    learned = Learned(standing.labels, standing.version, standing.proven_saving, events)
-    return replace(
-        quality, summary=standing.sentence, saving_by_limit=_by_limit(standing.outlook), learning=learned
-    )
+    events = [_milestone(each) for each in learning.events]
+    learned = Learned(learning.labels, learning.version, learning.saving, events)
+    summary = learning.in_words(findings, time.time())
+    return replace(quality, summary=summary, saving_by_limit=_by_limit(learning.outlook), learning=learned)
 
 
 def _as_configured(config: RouterConfig, router: Router) -> Quality:

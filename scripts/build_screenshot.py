@@ -19,15 +19,16 @@ from typing import Any
 import orjson
 from playwright.sync_api import sync_playwright
 
+from proberoute.learn.monitor.findings import Check, Findings, Grades
+from proberoute.learn.monitor.learning import Learning
+from proberoute.learn.monitor.state import MonitorState, changing
 from proberoute.router.config import load_config
-from proberoute.router.course import Course
 from proberoute.router.keys import client_named
 from proberoute.router.promise import Outlook
-from proberoute.router.watching import Check, Findings, Grades
 from proberoute.store.clock import DAY_S
 from proberoute.store.database import Database
 from proberoute.store.records import add_records, client_id
-from proberoute.store.spot_checks import SpotCheck, Watch, add_check, changing
+from proberoute.store.spot_checks import SpotCheck, add_check
 
 PICTURE = Path(__file__).parents[1] / "docs" / "page.png"
 KEY = "simulated"
@@ -60,13 +61,15 @@ def simulated_request(luck: random.Random, at: float, saving: float) -> dict[str
     }
 
 
-def simulated_label(luck: random.Random, record: dict[str, Any], watch: Watch, chance: float) -> SpotCheck:
+def simulated_label(
+    luck: random.Random, record: dict[str, Any], watch: MonitorState, chance: float
+) -> SpotCheck:
     label = SpotCheck(
         record["id"], record["time"], "simulated", record["backend"], "strong", chance, "judged"
     )
     label.client, label.key_name = record["client"], record["key_name"]
     label.cost_usd = 1.3 * record["reference_cost_usd"]
-    watch.course.labels += 1
+    watch.learning.labels += 1
     if record["backend"] == "cheap":
         (gap,) = luck.choices((1, 0, -1), (16, 976, 8))
         watch.findings.add_check(Check(gap, chance))
@@ -78,7 +81,7 @@ def fill(config: Path) -> None:
     luck, now = random.Random(0), time.time()
     later = now + 600  # so that these findings stay newer than the gateway's own
     first = (now // DAY_S - DAYS + 1) * DAY_S
-    blank = Watch(Findings(since=first, limit=0.01), Course(started=first, is_labelling=False))
+    blank = MonitorState(Findings(since=first, limit=0.01), Learning(started=first, is_labelling=False))
     with (
         closing(Database(load_config(config).store)) as database,
         database.transaction() as connection,
@@ -88,10 +91,10 @@ def fill(config: Path) -> None:
             start, chance = first + day * DAY_S, 0.14 if day < LABELLING_DAYS else 0.03
             if saving := VERSIONS.get(day):
                 by_limit = {0.005: 0.7 * saving, 0.01: saving, 0.02: 1.2 * saving, 0.05: 1.4 * saving}
-                watch.course.add_fit(0, Outlook(prompts=0, saving=saving, savings_by_limit=by_limit), start)
+                watch.learning.add_fit(0, Outlook(prompts=0, saving=saving, savings_by_limit=by_limit), start)
             count = (2200 + 35 * day) * (0.55 if time.gmtime(start).tm_wday > 4 else luck.uniform(0.9, 1.1))
             times = [at for _ in range(int(count)) if (at := start + luck.uniform(0, DAY_S)) < now]
-            records = [simulated_request(luck, at, watch.course.saving) for at in times]
+            records = [simulated_request(luck, at, watch.learning.saving) for at in times]
             add_records(connection, list(map(orjson.dumps, records)))
             watch.findings.requests += len(records)
             watch.findings.cheap_requests += sum(each["backend"] == "cheap" for each in records)

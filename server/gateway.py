@@ -75,7 +75,12 @@ class Gateway:
         self._names, self._unrouted = ModelNames(setup.configs), set[str]()
         self.monitors = {
             name: QualityMonitor(
-                route, self.store, self.budget, self.metrics.spot_checks.of(name), self._serve
+                route,
+                config.routes_sharing_cap(name),
+                self.store,
+                self.budget,
+                self.metrics.spot_checks.of(name),
+                self._serve,
             )
             for name, route in list(self.routes.items())
             if route.config.labelling

@@ -78,17 +78,17 @@ class RouteChecks:
 
 
 def _values(monitor: QualityMonitor) -> dict[str, float | None]:
-    ledger, status, course = monitor.ledger, monitor.ledger.status, monitor.ledger.course
-    learning: dict[str, float | None] = {}
-    if course and monitor.learner:
-        learning = {
-            "learning_labels": course.labels,
+    ledger, status, learning = monitor.ledger, monitor.ledger.status, monitor.ledger.learning
+    learned: dict[str, float | None] = {}
+    if learning and monitor.learner:
+        learned = {
+            "learning_labels": learning.labels,
             "learning_probability": monitor.probabilities[0],
             "learning_version": monitor.learner.version,
-            "learning_proven_saving_ratio": course.saving,
-            "learning_fit_overdue": course.is_fit_due,
+            "learning_proven_saving_ratio": learning.saving,
+            "learning_fit_overdue": learning.is_fit_due,
         }
-    return learning | {
+    return learned | {
         "spot_check_probability": max(monitor.probabilities),
         "spot_check_spent_usd": ledger.spending.today_usd,
         "spot_check_cap_usd": monitor.settings.daily_cap_usd,

@@ -1,8 +1,7 @@
 """Spot checks, their dollars and each route's findings, shared by every worker and replica."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orjson
@@ -17,13 +16,10 @@ from sqlalchemy import (
     Table,
     Text,
     func,
-    or_,
     select,
     update,
 )
 
-from proberoute.router.course import Course, Trial
-from proberoute.router.watching import Check, Findings, Grades, Status
 from proberoute.store import batches
 from proberoute.store.learning import labels
 from proberoute.store.schema import metadata, requests
@@ -70,15 +66,10 @@ watches = Table(
     Column("time", Double, nullable=False),
     Column("findings", Text, nullable=False),
     Column("route", Text, server_default="auto"),
-    Column("course", Text),  # null unless the route learns
+    Column("learning", Text),  # null unless the route learns
     Column("fitter", Text),  # the process that fits, or did so last
     Column("fitting_until", Double),  # it renews this while it lives
 )
-
-
-class Watch(NamedTuple):
-    findings: Findings
-    course: Course | None = None
 
 
 @dataclass
@@ -93,6 +84,7 @@ class SpotCheck:
     probability: float
     result: str = "failed"
     cost_usd: float = 0
+    paid_from: str = ""  # the allowance
     refund_usd: float = 0  # what was reserved for it, and surely not spent
     route: str = "auto"
     client: str = ""
@@ -103,13 +95,8 @@ class SpotCheck:
     reference_score: float | None = None
     output_tokens: int | None = None
     reference_output_tokens: int | None = None
-
-    check: Check | None = None  # None: nothing cheap was served
-    audits: list[bool] = field(default_factory=list)
-    repeats: list[tuple[Grades, Grades]] = field(default_factory=list)
     label: str | None = None  # None: it only tests, and teaches nothing
     label_expires: float = 0
-    trials: dict[str, Trial] = field(default_factory=dict)
 
 
 class Spending(NamedTuple):
@@ -117,63 +104,51 @@ class Spending(NamedTuple):
     hourly_demand_usd: float  # what checking every request of the last hour would have cost
 
 
-def _day_of(route: str, now: float) -> str:
-    """Each route has a daily cap, and so a row, of its own."""
-    return utc_day(now) if route == "auto" else f"{utc_day(now)} {route}"
+def allowance_of(routes: Sequence[str], now: float) -> str:
+    """The row of `spot_check_days` that the routes which share a cap draw on today."""
+    return utc_day(now) if "auto" in routes else f"{utc_day(now)} {min(routes)}"
 
 
-def reserve(connection: Connection, now: float, cost_usd: float, cap_usd: float, route: str = "auto") -> bool:
+def reserve(connection: Connection, allowance: str, cost_usd: float, cap_usd: float) -> bool:
     """One statement tests and adds, so replicas cannot pass the cap together."""
-    day, spent = _day_of(route, now), spot_check_days.c.spent_usd
-    batches.insert(connection, spot_check_days, [orjson.dumps({"day": day, "spent_usd": 0})])
-    within = update(spot_check_days).where(spot_check_days.c.day == day, spent + cost_usd <= cap_usd)
+    spent = spot_check_days.c.spent_usd
+    batches.insert(connection, spot_check_days, [orjson.dumps({"day": allowance, "spent_usd": 0})])
+    within = update(spot_check_days).where(spot_check_days.c.day == allowance, spent + cost_usd <= cap_usd)
     return connection.execute(within.values(spent_usd=spent + cost_usd)).rowcount == 1
 
 
-@contextmanager
-def changing(connection: Connection, evidence: str, route: str, blank: Watch, now: float) -> Iterator[Watch]:
-    """The watch, for the block to change in place. No other process can meanwhile."""
-    own = watches.c.evidence == evidence
-    first = {"evidence": evidence, "route": route, "time": now, **_columns_of(blank)}
+def read_watch(connection: Connection, evidence: str) -> Row[Any] | None:
+    return connection.execute(select(watches).where(watches.c.evidence == evidence)).first()
+
+
+def lock_watch(connection: Connection, evidence: str, route: str, blank: Mapping[str, object]) -> Row[Any]:
+    """No other process can change it until the transaction ends. A new one starts as `blank`."""
+    first = {"evidence": evidence, "route": route, "time": 0, **blank}
     batches.insert(connection, watches, [orjson.dumps(first)])  # in SQLite, this takes the lock
-    yield (watch := _watch_of(connection.execute(select(watches).where(own).with_for_update()).one()))
-    connection.execute(update(watches).where(own).values(time=now, **_columns_of(watch)))
+    return connection.execute(select(watches).where(watches.c.evidence == evidence).with_for_update()).one()
 
 
-def read_watch(connection: Connection, evidence: str) -> Watch | None:
-    row = connection.execute(select(watches).where(watches.c.evidence == evidence)).first()
-    return _watch_of(row) if row else None
+def write_watch(connection: Connection, evidence: str, now: float, columns: Mapping[str, object]) -> None:
+    connection.execute(update(watches).where(watches.c.evidence == evidence).values(time=now, **columns))
 
 
-def latest_watches(connection: Connection) -> dict[str, tuple[str, Watch]]:
-    """Each route's evidence and watch, for the models that served it last."""
-    rows = {row.route: row for row in connection.execute(select(watches).order_by(watches.c.time))}
-    return {route: (row.evidence, _watch_of(row)) for route, row in rows.items()}
-
-
-def latest_status(connection: Connection) -> Status | None:
-    """Of the route that served last."""
-    row = connection.execute(select(watches).order_by(watches.c.time.desc()).limit(1)).first()
-    return _watch_of(row).findings.status if row else None
+def latest_watches(connection: Connection) -> dict[str, Row[Any]]:
+    """Each route's newest, from the oldest of those on."""
+    newest = {row.route: row for row in connection.execute(select(watches).order_by(watches.c.time))}
+    return dict(sorted(newest.items(), key=lambda each: each[1].time))
 
 
 def claim_fitting(connection: Connection, evidence: str, fitter: str, now: float, until: float) -> bool:
     """One process fits for a route at a time. If it dies, its claim runs out."""
-    is_free = or_(watches.c.fitter == fitter, func.coalesce(watches.c.fitting_until, 0) < now)
+    is_free = (watches.c.fitter == fitter) | (func.coalesce(watches.c.fitting_until, 0) < now)
     claim = update(watches).where(watches.c.evidence == evidence, is_free)
     return connection.execute(claim.values(fitter=fitter, fitting_until=until)).rowcount == 1
 
 
-def spend_by_day(connection: Connection, route: str) -> dict[str, float]:
-    """Today's includes what is reserved for the labels under way."""
-    days = connection.execute(select(spot_check_days).order_by(spot_check_days.c.day))
-    return {day[:10]: usd for day, usd in days if (day[11:] or "auto") == route}
-
-
-def read_spending(connection: Connection, now: float, route: str = "auto") -> Spending:
-    today = select(spot_check_days.c.spent_usd).where(spot_check_days.c.day == _day_of(route, now))
+def read_spending(connection: Connection, routes: Sequence[str], now: float) -> Spending:
+    today = select(spot_check_days.c.spent_usd).where(spot_check_days.c.day == allowance_of(routes, now))
     demand = select(func.sum(spot_checks.c.cost_usd / spot_checks.c.probability))
-    last_hour = demand.where(spot_checks.c.time > now - 3600, spot_checks.c.route == route)
+    last_hour = demand.where(spot_checks.c.time > now - 3600, spot_checks.c.route.in_(routes))
     return Spending(connection.scalar(today) or 0, connection.scalar(last_hour) or 0)
 
 
@@ -198,18 +173,9 @@ def add_check(connection: Connection, each: SpotCheck) -> bool:
     row = {str(column.name): getattr(each, column.name, None) for column in spot_checks.c}
     if not batches.insert(connection, spot_checks, [orjson.dumps(row)]):
         return False
-    its_day = update(spot_check_days).where(spot_check_days.c.day == _day_of(each.route, each.time))
+    its_day = update(spot_check_days).where(spot_check_days.c.day == each.paid_from)
     connection.execute(its_day.values(spent_usd=spot_check_days.c.spent_usd - each.refund_usd))
     if each.label:
         text = {"label": each.label, "expires": each.label_expires}
         batches.insert(connection, labels, [orjson.dumps(row | text)])
     return True
-
-
-def _columns_of(watch: Watch) -> dict[str, str | None]:
-    return {name: part and part.model_dump_json() for name, part in watch._asdict().items()}
-
-
-def _watch_of(row: Row[Any]) -> Watch:
-    course = Course.model_validate_json(row.course) if row.course else None
-    return Watch(Findings.model_validate_json(row.findings), course)

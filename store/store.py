@@ -11,7 +11,6 @@ from sqlalchemy import Connection, select
 from proberoute.router.config import RouterConfig
 from proberoute.store.database import TIMEOUT_S, Database, StoreError
 from proberoute.store.schema import pins
-from proberoute.store.spot_checks import Watch
 from proberoute.store.writer import Listener, Writer
 
 Result = TypeVar("Result")
@@ -26,7 +25,6 @@ class Store:
         self.database = Database(config.store, PATIENCE_S)
         self.writer = Writer(self.database, config, listener)
         self.spend, self.leases = self.writer.spend, self.writer.leases
-        self.last_watch: dict[str, Watch] = {}  # by evidence, for a reload in an outage
         # Apart, because a locked database still answers reads.
         self._readers, self._writers = (
             ThreadPoolExecutor(4, "store-read"),

@@ -11,34 +11,16 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import NamedTuple
 
+from proberoute.learn.labels import Gap
+from proberoute.learn.monitor.findings import Grades
 from proberoute.probes.final_answer import after_thinking, final_answer, final_choice
 from proberoute.probes.tokens import ends_of
-from proberoute.router.watching import Grades
 
 Verdict = Callable[[str, str], Awaitable[tuple[bool, bool]]]
 
 REPEAT_CHANCE = 0.06  # that a label judges twice, which measures the judge's noise
 _READ_CHARS = 4096
-
-
-class Gap(NamedTuple):
-    """The reference's grade less an answer's."""
-
-    guess: float  # from the answer that it agrees with
-    judge_chance: float
-    agrees: bool
-    is_identical: bool  # to that answer, so that no verdict can tell them apart
-    scores: tuple[float, float] | None = None  # its own and the reference's. None: it was not judged
-
-    @property
-    def likeliest(self) -> float:
-        return self.scores[1] - self.scores[0] if self.scores and not self.is_identical else self.guess
-
-    @property
-    def fair(self) -> float:
-        return self.guess + (self.likeliest - self.guess) / self.judge_chance
 
 
 @dataclass
@@ -48,16 +30,10 @@ class Grading:
     is_structured: bool  # tool calls and JSON agree only when they are the same
     audit_chance: float
     judges_twice: bool  # the first pair, in both orders
-    chance: random.Random
     gaps: dict[str, Gap] = field(default_factory=dict)
     audits: list[bool] = field(default_factory=list)
     repeats: list[tuple[Grades, Grades]] = field(default_factory=list)
     verdicts: Counter[str] = field(default_factory=Counter)  # that were asked for, by backend
-
-    @property
-    def reference_score(self) -> float | None:
-        scores = [gap.scores[1] for gap in self.gaps.values() if gap.scores]
-        return fmean(scores) if scores else None
 
     async def grade(self, reference: str, answers: Mapping[str, str]) -> None:
         reference = after_thinking(reference).strip()
@@ -72,7 +48,7 @@ class Grading:
             ]
             is_identical, guess = max(alike, key=lambda each: each[0], default=(False, 0))
             gap = Gap(guess, self.audit_chance if alike else 1, bool(alike), is_identical)
-            if self.chance.random() < gap.judge_chance:
+            if random.random() < gap.judge_chance:
                 gap = gap._replace(scores=await self._scores(name, text, reference))
                 if alike:
                     self.audits.append(gap.likeliest != guess)
@@ -90,7 +66,7 @@ class Grading:
             return (await self.verdict(reference, answer))[::-1]
 
         if self.verdicts or not self.judges_twice:
-            own, theirs = await judged(self.chance.random() < 0.5)
+            own, theirs = await judged(random.random() < 0.5)
             return float(own), float(theirs)
         ahead, behind = await judged(True), await judged(False)
         grades = Grades(ahead[0], behind[0]), Grades(behind[1], ahead[1])

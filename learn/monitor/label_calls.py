@@ -19,10 +19,11 @@ from proberoute.router.known import is_reasoning_model
 from proberoute.router.plan import Draft, Move, Plan, direct
 
 CLIENT = "spot_checks"  # in a client key's place, for breakers, pins and spend
-MAX_PROMPT_TOKENS = 250_000
+_MAX_PROMPT_TOKENS = 250_000
 _LEFT_OUT = ("stream", "stream_options", "store", "metadata")
 # For a request that sets no limit of its own. Some models that do not think refuse a higher one.
 _CEILING, _THINKERS_CEILING = 4096, 16_384
+_SHARE_OF_THE_CAP = 1 / 8  # that one answer may hold back, unless that buys fewer tokens than _CEILING
 _THINKING_PARAMS = ("reasoning_effort", "reasoning", "thinking")
 _MAX_REQUEST_BYTES = 2 * 2**20
 _HIDDEN_TOKENS = 1000  # hosts add text of their own, such as a description of the tools
@@ -42,6 +43,10 @@ class LabelCalls:
         self, request: ModelRequest, served: Trace, route: Route, judge: Backend, names: Sequence[str]
     ) -> None:
         """`names` are the backends whose answers may be wanted, the reference too."""
+        if not request.is_repeatable:
+            raise NoLabel("unrepeatable")
+        if request.input_tokens > _MAX_PROMPT_TOKENS or served.backend not in served.drafts:
+            raise NoLabel("too_long")
         self._request, self._served, self._route, self._judge = request, served, route, judge
         self.answers: dict[str, Draft | None] = dict(served.drafts)  # None: it failed
         self.receipts: list[Receipt] = []
@@ -54,15 +59,16 @@ class LabelCalls:
         beta = {name: value for name, value in request.headers.items() if name == "anthropic-beta"}
         again = ModelRequest(request.api, body, CLIENT, headers=beta)
         self._requests = {
-            name: _limited(again, route.backends[name]) for name in names if name not in self.answers
+            name: self._limited(again, route.backends[name]) for name in names if name not in self.answers
         }
         for each in self._requests.values():
             each.makers, each.keeps_text = request.makers, True
 
         # The judge's tokenizer may need more tokens for an answer than its writer's did.
         unfinished = self._for_judge("".join(each.text for each in served.drafts.values()), "")
-        limits = sorted(each.max_output_tokens or 0 for each in self._requests.values())
-        self._most_judged_tokens = unfinished.most_tokens + 2 * sum(limits[-2:])
+        most = self._affordable_tokens(judge)
+        limits = sorted(min(each.max_output_tokens or 0, most) for each in self._requests.values())
+        self._most_judged_tokens = unfinished.most_tokens + 2 * int(sum(limits[-2:]))
         self._verdict_usd = _most_usd(judge, unfinished, self._most_judged_tokens)
 
     def most_usd(self, verdicts: int) -> float:
@@ -84,12 +90,8 @@ class LabelCalls:
         self._answer_receipts += trace.receipts
         draft = trace.drafts.get(name) if trace.status == 200 and trace.is_finished else None
         limit = asked.max_output_tokens or 0
-        if (
-            draft
-            and name == self._route.reference.name
-            and not self._request.max_output_tokens
-            and draft.output_tokens >= limit
-        ):
+        is_cut = draft and draft.output_tokens >= limit != self._request.max_output_tokens
+        if is_cut and name == self._route.reference.name:
             raise NoLabel("too_long")  # our own limit cut it, so there is nothing fair to compare with
         # A second try may be shorter than the one that hit a plan's cap, which would make caps look harmless.
         capped = [each.usage.output_tokens + 1 for each in self._served.discarded if each.backend == name]
@@ -133,19 +135,27 @@ class LabelCalls:
     def _for_judge(self, first: str, second: str) -> ModelRequest:
         # No temperature of zero: the judge's noise is measured by how often two of its verdicts differ.
         messages = grade_both(self._request.history, self._request.tools, first, second)
-        return _limited(ModelRequest(CHAT, {"messages": messages}, CLIENT), self._judge)
+        return self._limited(ModelRequest(CHAT, {"messages": messages}, CLIENT), self._judge)
 
+    def _limited(self, request: ModelRequest, backend: Backend) -> ModelRequest:
+        room = backend.window - request.input_tokens
+        if room <= 0 or len(encode_json(request.body)) > _MAX_REQUEST_BYTES:
+            raise NoLabel("too_long")
+        wanted = request.max_output_tokens or min(
+            _ceiling(backend, request.body), max(room - _HIDDEN_TOKENS, 1)
+        )
+        limit = int(min(wanted, self._affordable_tokens(backend)))
+        if request.max_output_tokens:
+            body = request.api.with_limit(request.body, limit) or request.body
+        else:
+            body = request.body | {request.api.limit_field: limit}
+        return ModelRequest(request.api, body, CLIENT, headers=request.headers)
 
-def _limited(request: ModelRequest, backend: Backend) -> ModelRequest:
-    room = backend.window - request.input_tokens
-    if room <= 0 or len(encode_json(request.body)) > _MAX_REQUEST_BYTES:
-        raise NoLabel("too_long")
-    if request.max_output_tokens:
-        return request
-    limit = int(min(_ceiling(backend, request.body), max(room - _HIDDEN_TOKENS, 1)))
-    return ModelRequest(
-        request.api, request.body | {request.api.limit_field: limit}, CLIENT, 0, request.headers
-    )
+    def _affordable_tokens(self, backend: Backend) -> float:
+        """A label reserves its worst case. Were that most of the day's cap, little could be spent."""
+        settings, price = self._route.config.labelling, backend.price
+        assert settings and price
+        return max(_SHARE_OF_THE_CAP * settings.daily_cap_usd * 1e6 / (price.output or 1e-9), _CEILING)
 
 
 def _ceiling(backend: Backend, body: Json) -> int:

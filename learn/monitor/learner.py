@@ -48,17 +48,17 @@ class Learner:
         now = time.monotonic()
         if self._wanted != self.version and now >= self._load_after:
             self._switch(*await asyncio.to_thread(self._load, self._wanted))
-        course = self._ledger.course
-        if not course or (Learner._fitting and not Learner._fitting.done()):
+        learning = self._ledger.learning
+        if not learning or (Learner._fitting and not Learner._fitting.done()):
             return
         if (
-            not (course.is_labelling or course.is_fit_due)
+            not (learning.is_labelling or learning.is_fit_due)
             or now > self._encoded_at + self._first.config.text_days * DAY_S
         ):
             self._forget_encodings()  # they reveal much of the text, so they must not outlive it
-        if course.is_fit_due and now >= self._fit_after:
+        if learning.is_fit_due and now >= self._fit_after:
             Learner._fitting = self._own_fit = asyncio.create_task(self._fit())
-        elif course.fitted_at and not (course.is_fit_due or self._encodings):
+        elif learning.fitted_at and not (learning.is_fit_due or self._encodings):
             self._fit_after = max(self._fit_after, now + _HEAD_START_S)
 
     async def aclose(self) -> None:
@@ -69,7 +69,7 @@ class Learner:
 
     @property
     def _wanted(self) -> int:
-        return self._ledger.course.version if self._ledger.course else 0
+        return self._ledger.learning.version if self._ledger.learning else 0
 
     def _load(self, version: int) -> tuple[int, Route]:
         """When in doubt, pay: if a version cannot be loaded, the reference answers."""
@@ -89,8 +89,8 @@ class Learner:
         return 0, route.decided_by(None)
 
     def _switch(self, version: int, route: Route) -> None:
-        self.version, self.route = version, route
-        self._ledger.serve(route)
+        self.version = version
+        self._ledger.follow(route)
         self._serve(route)
         if version:
             log("version_serving", route=route.name, version=version, probe=route.router.probe.version)

@@ -7,7 +7,8 @@ backends that may come to replace the reference.
 import asyncio
 import random
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from proberoute.backends.backend import Backend
@@ -18,21 +19,27 @@ from proberoute.engine.logs import log, log_bug
 from proberoute.engine.route import Route
 from proberoute.engine.trace import Trace
 from proberoute.learn.monitor import pace
+from proberoute.learn.monitor.findings import RoutedRequest
+from proberoute.learn.monitor.grading import Grading
 from proberoute.learn.monitor.label_calls import CLIENT, NoLabel
-from proberoute.learn.monitor.labelling import Labelling, list_price
+from proberoute.learn.monitor.labelling import (
+    Labelling,
+    backends_to_learn,
+    backends_to_test,
+    list_price,
+    plan_not_followed,
+)
 from proberoute.learn.monitor.learner import Learner
 from proberoute.learn.monitor.ledger import Ledger
+from proberoute.learn.monitor.state import CheckResult
 from proberoute.router.config import Learn, SpotChecks
-from proberoute.router.watching import Routed
 from proberoute.store.clock import DAY_S
 from proberoute.store.database import StoreError
 from proberoute.store.records import client_id
-from proberoute.store.spot_checks import SpotCheck
 from proberoute.store.store import Store
 
 MAX_UNDER_WAY = 128  # for each route, in each worker
-_KEPT_FOR_WATCHING = 0.1  # of the daily cap
-_CHANCE = random.Random()
+_KEPT_FOR_WATCHING = 0.1  # of the daily cap, once a version serves
 
 
 class CheckListener(Protocol):
@@ -56,12 +63,16 @@ class QualityMonitor:
     def __init__(
         self,
         route: Route,
+        sharing_cap: Sequence[str],
         store: Store,
         budget: Budget,
         listener: CheckListener,
         serve: Callable[[Route], None],
     ) -> None:
-        """It calls `serve` with the route anew, whenever learning changes how that decides."""
+        """`sharing_cap` are the routes that draw on one daily cap, this one too.
+
+        It calls `serve` with the route anew, whenever learning changes how that decides.
+        """
         settings = route.config.labelling
         assert settings
         self.settings: Learn | SpotChecks = settings
@@ -69,7 +80,7 @@ class QualityMonitor:
         self._judge = Backend(settings.judge) if settings.judge else route.reference
         self._judge_cost = list_price(self._judge) / (list_price(route.reference) or 1)
         listener.paid(self._judge.name, 0)  # Prometheus misses the increase with which a series appears
-        self.ledger = Ledger(route, settings, store)
+        self.ledger = Ledger(route, settings, sharing_cap, store)
         self.learner = Learner(route, self.ledger, store, serve) if route.config.learn else None
         self._verdict_rate = 1.0  # the recent share of labels for which the judge, if asked, answered
         self._under_way: set[asyncio.Task[None]] = set()
@@ -87,18 +98,19 @@ class QualityMonitor:
     def probabilities(self) -> tuple[float, float]:
         """Of a whole label for any request, and of a check for one that is answered cheaply."""
         ledger, settings, now = self.ledger, self.settings, time.time()
-        findings, course, demand_usd = ledger.findings, ledger.course, ledger.spending.hourly_demand_usd
+        findings, learning, demand_usd = ledger.findings, ledger.learning, ledger.spending.hourly_demand_usd
         # A new route spends ahead: its traffic is not counted on to last longer than it has so far.
         hours = min(DAY_S - now % DAY_S, now - findings.since) / 3600
-        check = pace.watch_rate(findings, settings.rate or pace.MOST_RATE)
+        check, label, spare_usd = (
+            pace.watch_rate(findings, settings.rate or pace.MOST_RATE),
+            0.0,
+            ledger.left_usd,
+        )
         if isinstance(settings, SpotChecks):
             check = settings.rate or check
-        label = (
-            pace.label_rate(findings, settings.rate)
-            if course and course.wants_labels and settings.rate
-            else 0
-        )
-        spare_usd = ledger.left_usd - _KEPT_FOR_WATCHING * settings.daily_cap_usd
+        elif learning and learning.wants_labels:
+            label = pace.label_rate(findings, settings.rate)
+            spare_usd -= _KEPT_FOR_WATCHING * settings.daily_cap_usd if learning.version else 0
         # They ease off as labels pile up, since dropping one would make its logged probability untrue.
         ease = min(1, 2 - 2 * len(self._under_way) / MAX_UNDER_WAY) * min(max(2 * self._verdict_rate, 0.1), 1)
         return (
@@ -108,7 +120,7 @@ class QualityMonitor:
 
     def draw(self) -> Draw:
         """Ask before the request is answered."""
-        return Draw(_CHANCE.random(), *self.probabilities)
+        return Draw(random.random(), *self.probabilities)
 
     def observe(
         self, request_id: str, key_name: str, route: Route, request: ModelRequest, trace: Trace, draw: Draw
@@ -117,30 +129,35 @@ class QualityMonitor:
         has_own_limit = request.loss_limit not in (None, route.config.loss_limit)
         if trace.status != 200 or has_own_limit or not route.is_routed(request.model):
             return
-        labelling = Labelling(route, request, trace, self._judge, _CHANCE)
-        is_unfamiliar = (trace.plan.proposed or trace.plan).reason == "unfamiliar"
-        signs = labelling.tested is not None, is_unfamiliar, trace.plan.backend != trace.backend
-        self.ledger.routed.append(
-            Routed(*signs, trace.reference_cost_usd, trace.cost_usd, labelling.is_withheld)
+        ledger, to_test = self.ledger, backends_to_test(route, request, trace)
+        ledger.requests.append(
+            RoutedRequest(
+                is_cheap=bool(to_test),
+                is_unfamiliar=(trace.plan.proposed or trace.plan).reason == "unfamiliar",
+                is_escalated=trace.plan.backend != trace.backend,
+                reference_usd=trace.reference_cost_usd,
+                cost_usd=trace.cost_usd,
+                is_withheld=bool(plan_not_followed(route, trace)) and not route.config.shadow,
+            )
         )
         if not draw.is_drawn:
             return
-        course = self.ledger.course
-        contenders = labelling.contenders(course.dropped) if course else []
-        probability = max(
-            draw.label_probability * bool(contenders), draw.check_probability * bool(labelling.tested)
+        to_learn = (
+            backends_to_learn(route, request, trace, ledger.learning.dropped) if ledger.learning else []
         )
+        probability = max(draw.label_probability * bool(to_learn), draw.check_probability * bool(to_test))
         if draw.lot >= probability:
             return
         if len(self._under_way) >= MAX_UNDER_WAY:
             self._listener.checked("busy")
             return
-        backend, reference = labelling.tested or trace.backend, route.reference.name
-        record = SpotCheck(request_id, time.time(), self.ledger.evidence, backend, reference, probability)
-        record.route, record.client, record.key_name = route.name, client_id(request.client), key_name or None
-        record.is_shadow = route.config.shadow
-        taught = contenders if draw.lot < draw.label_probability else []
-        task = _in_background(self._label(record, labelling, taught), request_id)
+        backend, reference = to_test[0] if to_test else trace.backend, route.reference.name
+        result = CheckResult(request_id, time.time(), ledger.evidence, backend, reference, probability)
+        result.route, result.client, result.key_name = route.name, client_id(request.client), key_name or None
+        result.is_shadow = route.config.shadow
+        to_learn = to_learn if draw.lot < draw.label_probability else []
+        prepare = partial(Labelling, route, request, trace, self._judge, to_learn)
+        task = _in_background(self._label(result, prepare), request_id)
         self._under_way.add(task)
         task.add_done_callback(self._under_way.discard)
 
@@ -170,50 +187,49 @@ class QualityMonitor:
         if self.learner:
             await self.learner.tick()
 
-    async def _label(self, record: SpotCheck, labelling: Labelling, contenders: list[str]) -> None:
+    async def _label(self, result: CheckResult, prepare: Callable[[], Labelling]) -> None:
         try:
-            most_usd = labelling.prepare(contenders)
-            async with self._budget.holding(CLIENT, most_usd, 0):
-                if not await self.ledger.reserve(record.time, most_usd):
+            labelling = prepare()
+            async with self._budget.holding(CLIENT, labelling.most_usd, 0):
+                if not await self.ledger.reserve(result, labelling.most_usd):
                     raise NoLabel("over_cap")
                 try:
-                    await self._grade(record, labelling)
+                    await labelling.answer()
+                    labelling.write_to(result, await self._grade(labelling))
                 finally:
-                    self._pay(record, labelling, most_usd)
+                    self._pay(result, labelling)
         except NoLabel as missing:
-            record.result = str(missing)
+            result.result = str(missing)
         except HttpError as refusal:
-            record.result = "over_cap" if refusal.status == 429 else "store_down"
+            result.result = "over_cap" if refusal.status == 429 else "store_down"
         except StoreError:
-            record.result = "store_down"  # no reservation, no spending
+            result.result = "store_down"  # no reservation, no spending
         finally:
-            self.ledger.add(record)
-            self._listener.checked(record.result)
-            log("spot_check", request_id=record.request_id, result=record.result, cost_usd=record.cost_usd)
+            self.ledger.results.append(result)
+            self._listener.checked(result.result)
+            log("spot_check", request_id=result.request_id, result=result.result, cost_usd=result.cost_usd)
 
-    async def _grade(self, record: SpotCheck, labelling: Labelling) -> None:
-        await labelling.answer()
+    async def _grade(self, labelling: Labelling) -> Grading:
         try:
-            needed_judge = await labelling.grade(pace.audit_chance(self.ledger.findings, self._judge_cost))
+            grading = await labelling.grade(pace.audit_chance(self.ledger.findings, self._judge_cost))
         except NoLabel:
             self._verdict_rate *= 0.9
             raise
-        if needed_judge:
+        if grading.verdicts:
             self._verdict_rate += 0.1 * (1 - self._verdict_rate)
-        elif _CHANCE.random() > self._verdict_rate:
+        elif random.random() > self._verdict_rate:
             # Or a failing judge would leave only the answers that agree, and those would prove anything.
             raise NoLabel("no_verdict")
-        labelling.write_to(record)
-        record.result = "judged" if needed_judge else "agreed"
+        return grading
 
-    def _pay(self, record: SpotCheck, labelling: Labelling, reserved_usd: float) -> None:
-        unseen_usd = 0.0
+    def _pay(self, result: CheckResult, labelling: Labelling) -> None:
+        doubtful_usd = 0.0  # where a call's usage was not seen, twice its likely cost stays reserved
         for receipt in labelling.calls.receipts:
-            record.cost_usd += receipt.cost_usd or 0
-            unseen_usd += 2 * receipt.unseen_usd + bool(receipt.unseen_usd) * (receipt.cost_usd or 0)
+            result.cost_usd += receipt.cost_usd or 0
+            doubtful_usd += 2 * receipt.unseen_usd + (receipt.cost_usd or 0) if receipt.unseen_usd else 0
             self._listener.paid(receipt.backend, receipt.cost_usd or 0)
-        record.refund_usd = reserved_usd - record.cost_usd - unseen_usd
-        self._budget.charge(CLIENT, record.cost_usd)
+        result.refund_usd = labelling.most_usd - result.cost_usd - doubtful_usd
+        self._budget.charge(CLIENT, result.cost_usd)
 
 
 def _in_background(work: Coroutine[Any, Any, None], request_id: str) -> asyncio.Task[None]:

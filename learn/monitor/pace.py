@@ -2,7 +2,7 @@
 
 import math
 
-from proberoute.router.watching import Findings
+from proberoute.learn.monitor.findings import Findings
 
 MOST_RATE = 0.4  # of cheap answers, when something looks wrong
 _WATCH_COST = 0.025  # of the reference's bill. Bursts add about half as much again
@@ -18,7 +18,7 @@ def watch_rate(findings: Findings, most: float) -> float:
         return most
     reference_usd = findings.usual_reference_usd
     cost = findings.usual_check_usd / reference_usd if findings.priced_checks >= 10 and reference_usd else 0
-    cheap = findings.recent_cheap if findings.subject_requests else 1
+    cheap = findings.recent_cheap if findings.policy_requests else 1
     steady = _WATCH_COST / max((cost or _FIRST_CHECK_COST) * cheap, _WATCH_COST / _MOST_WATCH_RATE)
     return min(steady * math.exp(min(findings.suspicion, 10)), most)
 

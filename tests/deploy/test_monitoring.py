@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import yaml
 
 from deploy.generate import generated_files
+from proberoute.learn.monitor.findings import Loss, Status
+from proberoute.learn.monitor.learning import Learning
 from proberoute.router.config import SpotChecks
-from proberoute.router.course import Course
-from proberoute.router.watching import Loss, Status
 from proberoute.server.metrics import Metrics
 from proberoute.store.spot_checks import Spending
 from tests.deploy.programs import DEPLOY, output
@@ -57,7 +57,7 @@ def test_alerts_read_only_series_that_a_new_gateway_has():
     metrics.store.cap_spent.labels("total", "day")
     status = Status(1, Loss(0, 0, 0), False, 1, 0, 0, False)
     ledger = SimpleNamespace(status=status, spending=Spending(0, 0), reliability_by_feedback=None)
-    ledger.course = Course(started=0)
+    ledger.learning = Learning(started=0)
     settings = SpotChecks(daily_cap_usd=1)
     metrics.spot_checks.show(
         "auto",

@@ -6,7 +6,7 @@ from scipy.stats import binom
 
 from benchmarks.promise_simulation import WORLDS, draw, simulate
 from proberoute.probes.errors import ConfigError
-from proberoute.router.policies import PolicyConfig, decide
+from proberoute.router.policies import PolicyConfig, UtilityPolicy, decide
 from proberoute.router.promise import is_within, keep_budget, keep_quality
 from proberoute.router.summary import summarise
 
@@ -51,6 +51,12 @@ def test_the_lot_routes_its_share_of_prompts_and_always_the_same_ones():
     assert shared[whole].mean() == pytest.approx(policy.share, abs=0.02)
     assert not shared[~whole].any()
     assert (shared == (decide(policy, new) != new.reference)).all()
+
+
+def test_the_lot_routes_its_share_though_every_prompt_has_the_same_chances():
+    forecast = evidence(5000).forecast
+    flat = replace(forecast, p_success=np.full_like(forecast.p_success, 0.995))
+    assert (decide(UtilityPolicy(10, share=0.4), flat) == 0).mean() == pytest.approx(0.4, abs=0.03)
 
 
 def test_a_looser_limit_saves_more():

@@ -10,13 +10,13 @@ from proberoute.cli.app import app
 from proberoute.learn.labels import Label
 from proberoute.learn.monitor import labelling, pace
 from proberoute.learn.monitor.learner import Learner
+from proberoute.learn.monitor.state import latest_states
 from proberoute.learn.refit import refit
-from proberoute.learn.standing import read_standing
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.folder import load_probe
 from proberoute.store.learning import labels
 from proberoute.store.retention import Retention
-from proberoute.store.spot_checks import claim_fitting, spot_checks
+from proberoute.store.spot_checks import claim_fitting, spot_check_days, spot_checks
 from tests.probes.planted import TRAINING_EASY, TRAINING_HARD
 from tests.server import replies
 from tests.server.mock_backend import answer, failure
@@ -79,9 +79,9 @@ def send(rig, sync, prompts):
     return sync(rig)
 
 
-def standing(rig):
+def state_of(rig):
     with rig.store.database.transaction() as connection:
-        return read_standing(connection, "auto")
+        return latest_states(connection)["auto"]
 
 
 def versions(rig, *arguments):
@@ -104,10 +104,13 @@ def test_it_starts_at_the_reference_then_serves_what_it_proved_and_retreats_and_
         assert sync(each).learner.version == each.metric("learning_version") == 1
         assert [route_of(each.ask(prompt))[0] for prompt in (EASY, HARD)].count("cheap") >= 1
         sync(each)
-    found = standing(rig)
-    assert [each.kind for each in found.events] == ["promoted"] and found.proven_saving > 0.3
-    assert found.sentence.startswith("Version 1 is proven to save") and found.status.checks >= 3
-    assert sum(found.spend_by_day.values()) == pytest.approx(
+    findings, found = state_of(rig)
+    assert [each.kind for each in found.events] == ["promoted"] and found.saving > 0.3
+    assert (
+        found.in_words(findings, time.time()).startswith("Version 1 is proven to save")
+        and findings.checks >= 3
+    )
+    assert sum(row["spent_usd"] for row in rig.rows(spot_check_days)) == pytest.approx(
         sum(row["cost_usd"] for row in rig.rows(spot_checks))
     )
 
@@ -123,10 +126,10 @@ def test_it_starts_at_the_reference_then_serves_what_it_proved_and_retreats_and_
     sync(rig).learner._fit_after = float("inf")
     eventually(lambda: send(rig, sync, [EASY] * 10).is_retreating)
     assert route_of(rig.ask(EASY)) == ("strong", "retreat")
-    assert standing(rig).labels < 15 and standing(rig).proven_saving == 0
+    assert state_of(rig).learning.labels < 15 and state_of(rig).learning.saving == 0
     judge.cheap_can_add = True
     eventually(lambda: not send(rig, sync, [EASY] * 10).is_retreating)
-    assert route_of(rig.ask(EASY))[0] == "cheap" and standing(rig).proven_saving == found.proven_saving
+    assert route_of(rig.ask(EASY))[0] == "cheap" and state_of(rig).learning.saving == found.saving
 
 
 def test_a_hopeless_backend_is_dropped_and_can_still_be_pinned(learning, sync, monkeypatch):
@@ -134,7 +137,7 @@ def test_a_hopeless_backend_is_dropped_and_can_still_be_pinned(learning, sync, m
     monkeypatch.setattr(pace, "label_rate", lambda _, rate: rate)
     rig = learning(spare={"price": {"input": 8, "output": 16}}, probe=None, predict=lambda *_: 1 / 0)
     monitor = send(rig, sync, TRAINING_EASY[:100])
-    assert monitor.ledger.course.dropped == ["spare"]
+    assert monitor.ledger.learning.dropped == ["spare"]
     rig.ask(EASY)
     sync(rig)
     assert len(rig.spare.seen) == 100 < len(rig.cheap.seen)
@@ -157,9 +160,9 @@ def test_a_failing_judge_leaves_no_labels_of_the_answers_that_agree(learning, ju
     monitor = sync(rig)
     monkeypatch.setattr(type(monitor), "probabilities", (1, 1))
     send(rig, sync, [EASY] * 60)
-    assert "the last 60 labels were not made: a backend or the judge fails" in standing(rig).sentence
+    assert "the last 60 labels were not made: a backend or the judge fails" in versions(rig).output
     rig.cheap._usual = lambda _: answer(replies.completion("strong"))
-    assert send(rig, sync, [EASY] * 20).ledger.course.labels <= 1
+    assert send(rig, sync, [EASY] * 20).ledger.learning.labels <= 1
 
 
 def test_labels_keep_no_field_that_may_name_a_person_and_expire(learning, sync, monkeypatch):
@@ -181,6 +184,26 @@ def test_labels_stop_at_the_total_cap(learning, sync):
     assert rig.ask(EASY).status_code == 200
     sync(rig)
     assert [row["result"] for row in rig.rows(spot_checks)] == ["over_cap"] and not rig.cheap.seen
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_tokens": 32_000}])
+def test_a_small_daily_cap_is_mostly_spent_though_the_reference_is_dear_and_thinks(
+    learning, sync, monkeypatch, limit
+):
+    monkeypatch.setattr(labelling, "REPEAT_CHANCE", 0)
+    monkeypatch.setattr(pace, "label_rate", lambda _, rate: rate)
+    monkeypatch.setattr(pace, "paced_probability", lambda rate, left_usd, *_: rate * (left_usd > 0))
+    models = {
+        "cheap": {"model": "gpt-5.4-mini", "price": {"input": 0.75, "output": 4.5}},
+        "strong": {"model": "gpt-5.5", "price": {"input": 5, "output": 30}},
+    }
+    rig = learning(learn={"daily_cap_usd": 1, "rate": 1}, **models)
+    usage = {"prompt_tokens": 100, "completion_tokens": 3000}
+    rig.strong._usual = lambda _: answer(replies.completion("VERDICT: BOTH", usage))
+    for _ in range(12):
+        rig.ask(EASY, **limit)
+        sync(rig)
+    assert 0.6 < sum(row["cost_usd"] for row in rig.rows(spot_checks)) <= 1
 
 
 def test_a_dead_fitters_claim_runs_out(learning, sync):

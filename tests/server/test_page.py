@@ -6,11 +6,11 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from proberoute.router.course import Course
+from proberoute.learn.monitor.findings import Check, Findings
+from proberoute.learn.monitor.learning import Learning
+from proberoute.learn.monitor.state import MonitorState, changing
 from proberoute.router.promise import Outlook
-from proberoute.router.watching import Check, Findings
 from proberoute.store.schema import requests
-from proberoute.store.spot_checks import Watch, changing
 from tests.server.rig import EASY, HARD
 
 MARKUP = '<img src=x onerror="window.hacked=1"></pre><script>window.hacked=1</script>'
@@ -106,15 +106,15 @@ def test_a_retreat_comes_first_with_its_loss_and_a_named_key_is_not_told_the_vol
     rig.ask(headers={"x-api-key": "bot-secret"})
     rig.rows(requests)
     now = time.time()
-    blank = Watch(
-        Findings(since=now, limit=0.01, requests=987, cheap_requests=987), Course(started=now, labels=987)
+    blank = MonitorState(
+        Findings(since=now, limit=0.01, requests=987, cheap_requests=987), Learning(started=now, labels=987)
     )
     with rig.store.database.transaction() as store, changing(store, "", "auto", blank, now + 60) as watch:
-        watch.course.add_fit(987, Outlook(prompts=987, saving=0.4), now - 60)
-        watch.course.retreat(now)
+        watch.learning.add_fit(987, Outlook(prompts=987, saving=0.4), now - 60)
+        watch.learning.retreat(now)
         for number in range(987):
             watch.findings.add_check(Check(gap=number % 7 == 0, probability=1))
-        watch.course.labels, watch.findings.is_broken = 987, True
+        watch.learning.labels, watch.findings.is_broken = 987, True
     page = visit(rig)
     page.get_by_label("Client key").fill("admin")
     page.keyboard.press("Enter")

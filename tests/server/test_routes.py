@@ -56,18 +56,19 @@ def test_a_route_has_its_own_reference_and_shares_deployments(start):
     assert taken(rig.ask(EASY, model="watch")) == ("watch", "strong", "shadow")
 
 
-def test_routes_keep_their_evidence_and_daily_caps_apart(start, loop):
+def test_routes_keep_their_evidence_apart_and_share_a_daily_cap_that_they_inherit(start, loop):
+    checks = {"daily_cap_usd": 100, "rate": 1}
     rig = start(
-        spot_checks={"daily_cap_usd": 100, "rate": 1}, routes={"other": {}, "off": {"spot_checks": None}}
+        spot_checks=checks, routes={"heir": {}, "own": {"spot_checks": checks}, "off": {"spot_checks": None}}
     )
     monitors = rig._service.gateway.monitors
-    assert list(monitors) == ["auto", "other"]
-    rig.ask(EASY, model="other")
-    for monitor in monitors.values():
-        loop.run(monitor.settle())
-    auto, other = (monitor.ledger for monitor in monitors.values())
-    assert auto.evidence != other.evidence
-    assert auto.spending.today_usd == 0 < other.spending.today_usd
+    assert list(monitors) == ["auto", "heir", "own"]
+    rig.ask(EASY, model="heir")
+    for name in ("heir", "auto", "own"):
+        loop.run(monitors[name].settle())
+    auto, heir, own = (monitor.ledger for monitor in monitors.values())
+    assert auto.evidence != heir.evidence
+    assert own.spending.today_usd == 0 < heir.spending.today_usd and heir.spending == auto.spending
 
 
 def test_equal_routes_share_a_probe_and_a_promise(probe_folder):

@@ -1,5 +1,6 @@
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import text
@@ -194,14 +195,14 @@ def test_logged_probability_is_the_one_drawn_with_as_the_cap_binds(start, checks
     watch = rig._service.gateway.monitors["auto"]
     paced = watching.pace.paced_probability
     monkeypatch.setattr(watching.pace, "paced_probability", lambda *terms: paced(*terms[:3], 24))
-    monkeypatch.setattr(watching._CHANCE, "random", lambda: 0.0)
+    monkeypatch.setattr(watching, "random", SimpleNamespace(random=lambda: 0.0))
     for _ in range(5):
         offered.append(watch.probabilities[1])
         rig.ask()
         rows = settled(rig)
     assert [row["probability"] for row in rows] == offered == sorted(offered, reverse=True)
     assert offered[0] == 1 and 0 < offered[-1] < 0.5
-    monkeypatch.setattr(watching._CHANCE, "random", lambda: watch.probabilities[1])
+    monkeypatch.setattr(watching.random, "random", lambda: watch.probabilities[1])
     rig.ask()
     assert len(settled(rig)) == 5
 

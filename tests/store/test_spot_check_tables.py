@@ -5,16 +5,17 @@ from dataclasses import replace
 import orjson
 import pytest
 
-from proberoute.learn.monitor.ledger import take_in
+from proberoute.learn.monitor.findings import Check, Findings, RoutedRequest
+from proberoute.learn.monitor.state import CheckResult, MonitorState, changing, latest_states, read_state
 from proberoute.router.store_config import StoreConfig
-from proberoute.router.watching import Check, Findings, Routed
 from proberoute.store import batches, learning
 from proberoute.store import spot_checks as stored
 from proberoute.store.database import Database
 from proberoute.store.schema import requests
 
 NOON, DAY_S = 1_800_014_400.0, 86_400
-BLANK = stored.Watch(Findings(limit=0.01))
+TODAY, TOMORROW = (stored.allowance_of(["auto"], day) for day in (NOON, NOON + DAY_S))
+BLANK = MonitorState(Findings(limit=0.01))
 
 
 @pytest.fixture
@@ -25,39 +26,39 @@ def run(store_url):
             with database.transaction() as connection:
                 return work(connection, *arguments)
 
-        run(stored.latest_status)
+        run(latest_states)
         yield run
 
 
 def judged(number, is_right=False):
     found = {"score": float(is_right), "reference_score": 1, "check": Check(1 - is_right, 0.5)}
-    return stored.SpotCheck(f"r{number}", NOON, "key", "cheap", "strong", 0.5, "judged", 1, 2, **found)
+    return CheckResult(f"r{number}", NOON, "key", "cheap", "strong", 0.5, "judged", 1, TODAY, 2, **found)
 
 
 def add(connection, routed, checks):
-    with stored.changing(connection, "key", "auto", BLANK, NOON) as watch:
-        take_in(watch, routed, [each for each in checks if stored.add_check(connection, each)], NOON)
+    with changing(connection, "key", "auto", BLANK, NOON) as watch:
+        watch.take_in(routed, [each for each in checks if stored.add_check(connection, each)], NOON)
 
 
 def test_racing_replicas_share_one_cap_which_a_new_day_renews(run):
     with ThreadPoolExecutor(4) as replicas:
-        granted = list(replicas.map(lambda _: run(stored.reserve, NOON, 3, 10), range(12)))
+        granted = list(replicas.map(lambda _: run(stored.reserve, TODAY, 3, 10), range(12)))
     assert sum(granted) == 3
     run(add, [], [judged(1)])
-    assert run(stored.read_spending, NOON) == (7, 2)
-    assert run(stored.reserve, NOON, 3, 10) and not run(stored.reserve, NOON, 0.1, 10)
-    assert run(stored.reserve, NOON + DAY_S, 10, 10)
+    assert run(stored.read_spending, ["auto"], NOON) == (7, 2)
+    assert run(stored.reserve, TODAY, 3, 10) and not run(stored.reserve, TODAY, 0.1, 10)
+    assert run(stored.reserve, TOMORROW, 10, 10)
 
 
 def test_racing_replicas_lose_no_evidence_and_count_none_twice(run):
     def add_one(number):
-        run(add, [Routed(True)], [judged(number // 2)])
+        run(add, [RoutedRequest(True)], [judged(number // 2)])
 
     with ThreadPoolExecutor(4) as replicas:
         list(replicas.map(add_one, range(16)))
-    findings = run(stored.read_watch, "key").findings
+    findings = run(read_state, "key").findings
     assert (findings.requests, findings.checks) == (16, 8)
-    assert run(stored.latest_status) == findings.status and run(stored.read_watch, "other") is None
+    assert run(latest_states)["auto"].findings == findings and run(read_state, "other") is None
 
 
 def test_feedback_is_compared_only_with_the_grade_of_the_answer_that_it_scored(run, monkeypatch):

@@ -32,7 +32,7 @@ def upgrade() -> None:
         "(SELECT client, shadow_backend IS NOT NULL FROM requests WHERE id = request_id)"
     )
     op.add_column("watches", sa.Column("route", sa.Text(), server_default="auto"))
-    op.add_column("watches", sa.Column("course", sa.Text()))
+    op.add_column("watches", sa.Column("learning", sa.Text()))
     op.add_column("watches", sa.Column("fitter", sa.Text()))
     op.add_column("watches", sa.Column("fitting_until", sa.Double()))
     op.create_table(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, model_validator
 
-from proberoute.router.bounds import ChangeDetector, RunningMean, growth
+from proberoute.learn.monitor.bounds import ChangeDetector, RunningMean, growth
 
 ALARM_LEVEL = 20_000  # while the promise holds, an alarm takes at least this many checks on average
 ALL_CLEAR_LEVEL = 2_000  # and so does the end of an alarm while it is broken
@@ -20,15 +20,15 @@ _SUSPICIOUS_BET = 0.4
 _SIGN_Z, _BURST_CHECKS = 3.5, 200
 
 
-class Subject(NamedTuple):
-    """What a route serves. A retreat is from one subject, but the measured loss is the route's."""
+class ServedPolicy(NamedTuple):
+    """What a route serves. A retreat is from one policy, but the measured loss is the route's."""
 
     name: str  # of the probe and the policy
     limit: float | None  # None: the policy promises no loss, so nothing can be broken
     usual_unfamiliar: float = 0
 
 
-class Routed(NamedTuple):
+class RoutedRequest(NamedTuple):
     """What a request shows for free."""
 
     is_cheap: bool
@@ -79,9 +79,9 @@ class Status:
 
 
 class Findings(BaseModel):
-    """A summary of fixed size, which every worker adds to."""
+    """A summary of fixed size. "Recent" and "usual" figures are moving means, over few requests and many."""
 
-    subject: str = ""
+    policy: str = ""  # the name of the one that is served
     limit: float | None = None
     usual_unfamiliar: float = 0
 
@@ -91,7 +91,7 @@ class Findings(BaseModel):
     reference_usd: float = 0  # what the reference alone would have cost
     spent_usd: float = 0  # on those requests, and on their labels
 
-    subject_requests: int = 0
+    policy_requests: int = 0  # since this policy began to serve
     recent_cheap: float = 0
     recent_unfamiliar: float = 0
     recent_escalated: float = 0
@@ -115,7 +115,7 @@ class Findings(BaseModel):
     suspicion: float = 0  # the log of how much faster than usual to check
     burst_checks: int = 0  # still owed to a free sign
     is_broken: bool = False
-    broken_subjects: list[str] = []
+    broken_policies: list[str] = []
     cheap_when_broken: float = 0
 
     @model_validator(mode="before")
@@ -125,30 +125,30 @@ class Findings(BaseModel):
         if "checks" not in stored or "judged_twice" in stored:
             return stored
         reversed_ = {"recovery": stored["detector"], "detector": {}} if stored["is_broken"] else {}
-        return stored | reversed_ | {"judged_twice": stored["checks"], "subject_requests": stored["requests"]}
+        return stored | reversed_ | {"judged_twice": stored["checks"], "policy_requests": stored["requests"]}
 
-    def follow(self, subject: Subject) -> None:
-        if self.is_broken and not self.subject:
-            self.broken_subjects.append(subject.name)
-        if self.subject not in ("", subject.name):  # another probe has other usual shares
-            self.subject_requests, self.recovery = 0, ChangeDetector()
-        self.subject, self.limit, self.usual_unfamiliar = subject
-        self.is_broken = subject.name in self.broken_subjects
+    def follow(self, served: ServedPolicy) -> None:
+        if self.is_broken and not self.policy:
+            self.broken_policies.append(served.name)
+        if self.policy not in ("", served.name):  # another probe has other usual shares
+            self.policy_requests, self.recovery = 0, ChangeDetector()
+        self.policy, self.limit, self.usual_unfamiliar = served
+        self.is_broken = served.name in self.broken_policies
 
-    def add_request(self, request: Routed) -> None:
+    def add_request(self, request: RoutedRequest) -> None:
         """Every routed request counts, checked or not: those that the reference got lose nothing."""
         self.requests += 1
-        self.subject_requests += 1
+        self.policy_requests += 1
         self.cheap_requests += request.is_cheap and not request.is_withheld
         self.reference_usd += request.reference_usd
         self.spent_usd += request.cost_usd
-        recent, usual = (1 / min(self.subject_requests, most) for most in (_RECENT_REQUESTS, _USUAL_REQUESTS))
+        recent, usual = (1 / min(self.policy_requests, most) for most in (_RECENT_REQUESTS, _USUAL_REQUESTS))
         self.recent_cheap += recent * (request.is_cheap - self.recent_cheap)
         self.recent_unfamiliar += recent * (request.is_unfamiliar - self.recent_unfamiliar)
         self.recent_escalated += recent * (request.is_escalated - self.recent_escalated)
         self.usual_escalated += usual * (request.is_escalated - self.usual_escalated)
         self.usual_reference_usd += usual * (request.reference_usd - self.usual_reference_usd)
-        if self.subject_requests >= _RECENT_REQUESTS:
+        if self.policy_requests >= _RECENT_REQUESTS:
             self._read_signs()
 
     def add_check(self, check: Check) -> None:
@@ -208,7 +208,7 @@ class Findings(BaseModel):
             self.recovery.add(-check.gap, weight, -allowed)
             if self.recovery.evidence >= ALL_CLEAR_LEVEL:
                 self.is_broken = False
-                self.broken_subjects.remove(self.subject)
+                self.broken_policies.remove(self.policy)
             return
         self.detector.add(check.gap, weight, allowed)
         # Where answers agree, a gap is mostly the judge's noise, so it raises little suspicion.
@@ -216,7 +216,7 @@ class Findings(BaseModel):
         self.suspicion = max(self.suspicion + 2 * math.log(doubt), 0)
         if self.detector.evidence >= ALARM_LEVEL:
             self.is_broken, self.cheap_when_broken = True, cheap
-            self.broken_subjects.append(self.subject)
+            self.broken_policies.append(self.policy)
             self.detector, self.recovery = ChangeDetector(), ChangeDetector()
             self.suspicion, self.burst_checks = 0, 0
 

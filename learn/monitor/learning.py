@@ -1,13 +1,17 @@
-"""The course of a route's learning: which backends are labelled, when to fit, and which version serves."""
+"""Where a route's learning stands: which backends are labelled, when to fit, and which version serves."""
 
 import math
+import operator
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from proberoute.learn.monitor.findings import Findings
 from proberoute.router.promise import Outlook
-from proberoute.router.watching import Findings
+from proberoute.router.summary import in_points, outlook_in_words
+from proberoute.store.clock import DAY_S
 
 # The labels at which a probe is fitted. Each fit is one more look at the evidence, so they are few.
 FITS = (
@@ -22,23 +26,30 @@ FITS = (
     10_000,
     13_000,
 )
-LABEL_COST = 1.5  # in answers of the reference
-FAIR_TRIAL = 1000  # with fewer labels, a fit says little of what more would give
-HORIZON_DAYS = 90
+_LABEL_COST = 1.5  # in answers of the reference
+_FAIR_TRIAL = 1000  # with fewer labels, a fit says little of what more would give
+_HORIZON_DAYS = 90
 
-_DAY_S = 86_400
 _HORIZON_TIMES = 30  # no more requests are counted on than so many times those seen
 _HOPED_SAVING, _LEAST_GAIN = 0.4, 0.01
 _WORTH_SWITCHING = 0.01  # of the bill
 _KEPT_EVENTS = 500
 _MOST_UNFITTED = 4000
 
-_CONTENDERS, _FIRST_CUT = 2, 20
+_CONTENDERS = 2  # cheaper backends that go on being labelled
+_FIRST_CUT = 20  # labels before any is dropped
 _GAP_SPREAD = 0.55  # the usual standard deviation of the difference between two models' scores
 _POINTS_A_BILL = 0.15  # the accuracy that the reference's whole price is worth, in ranking backends
-_MOST_COST = (
-    LABEL_COST - 0.5
-)  # of the contenders' answers and verdicts; half of labels must ask the reference
+_MOST_COST = _LABEL_COST - 0.5  # of their answers and verdicts, since half of labels must ask the reference
+
+_STUCK_AFTER = 10  # missed labels
+_OBSTACLES = {
+    "over_cap": "the cap has no room for a label's worst case, so raise it",
+    "failed": "a backend or the judge fails, which `proberoute check` may explain",
+    "no_verdict": "the judge gives no verdict, so choose a stronger one",
+    "unrepeatable": "these requests cannot be sent twice",
+    "too_long": "these prompts or their answers are too long to judge",
+}
 
 
 def z_for(labels: int) -> float:
@@ -69,15 +80,18 @@ class Trial(NamedTuple):
         return -self.gap / self.asked - _POINTS_A_BILL * self.cost
 
 
+EventKind = Literal["promoted", "retreat", "restored", "rolled_back"]
+
+
 class Event(BaseModel):
     time: float
-    kind: Literal["promoted", "retreat", "restored", "rolled_back"]
+    kind: EventKind
     version: int  # 0: the reference alone
     saving: float  # that is proven from then on
     labels: int
 
 
-class Course(BaseModel):
+class Learning(BaseModel):
     started: float  # older labels still teach, but prove nothing
     labels: int = 0  # since then
     fitted_at: int = 0  # labels
@@ -86,10 +100,10 @@ class Course(BaseModel):
     outlook: Outlook | None = None
     fit_problem: str | None = None  # why the last fit found nothing
     missed: int = 0  # labels in a row
-    missed_because: str = ""
+    last_result: str = ""
     is_labelling: bool = True
-    is_held: bool = False  # by a rollback, until the user resumes
-    newest: int = 0
+    is_paused: bool = False  # by a rollback, until the user resumes
+    newest: int = 0  # version
     version: int = 0  # that serves, unless in a retreat
     saving: float = 0  # what a new version must beat
     events: list[Event] = []
@@ -100,17 +114,12 @@ class Course(BaseModel):
 
     @property
     def is_fit_due(self) -> bool:
-        return not self.is_held and self.labels >= (self.next_fit or math.inf)
+        return not self.is_paused and self.labels >= (self.next_fit or math.inf)
 
     @property
     def wants_labels(self) -> bool:
         """Not far ahead of the fits, though: if those fail, more labels would only cost."""
         return self.is_labelling and self.labels < max(2 * self.fitted_at, _MOST_UNFITTED)
-
-    def promotion_of(self, version: int) -> Event | None:
-        return next(
-            (each for each in self.events if (each.kind, each.version) == ("promoted", version)), None
-        )
 
     def has_broken(self, version: int) -> bool:
         """Whether it broke the promise and has not recovered, so that its proof no longer counts."""
@@ -122,14 +131,14 @@ class Course(BaseModel):
         if self.labels > FITS[0]:
             return
         for name, trial in trials.items():
-            self.trials[name] = Trial(*map(sum, zip(self.trials.get(name, Trial()), trial, strict=True)))  # type: ignore[arg-type]
+            self.trials[name] = Trial._make(map(operator.add, self.trials.get(name, Trial()), trial))
         if self.labels >= _FIRST_CUT:
             self._drop_hopeless()
 
     def add_fit(self, labels: int, outlook: Outlook, now: float) -> bool:
         """Returns whether its probe is to serve, as version `self.version`."""
         self.fitted_at, self.outlook = labels, outlook
-        if self.is_held or outlook.saving < self.saving + _WORTH_SWITCHING:
+        if self.is_paused or outlook.saving < self.saving + _WORTH_SWITCHING:
             return False
         self.newest += 1
         self._note(now, "promoted", self.newest, outlook.saving)
@@ -144,7 +153,7 @@ class Course(BaseModel):
         self.start_again(now)
 
     def roll_back(self, version: int, now: float) -> None:
-        self.is_held = True
+        self.is_paused = True
         self._note(now, "rolled_back", version, 0 if self.has_broken(version) else self._saving_of(version))
 
     def start_again(self, now: float) -> None:
@@ -154,27 +163,55 @@ class Course(BaseModel):
 
     def review(self, traffic: Findings, now: float) -> None:
         """Label for as long as the saving that more labels would add repays them."""
-        if self.is_held or self.next_fit is None or is_too_thin(traffic, now):
+        if self.is_paused or self.next_fit is None or _is_too_thin(traffic, now):
             self.is_labelling = False
-        elif self.outlook is None or self.fitted_at < FAIR_TRIAL:
+        elif self.outlook is None or self.fitted_at < _FAIR_TRIAL:
             self.is_labelling = True
         else:
             # Against that fit's own saving, or one unlucky fit would end the learning.
             gain = max(self.outlook.saving_with_more - self.outlook.saving, _LEAST_GAIN)
-            cost = LABEL_COST * (self.outlook.more_prompts or self.fitted_at)
-            expected = min(_HORIZON_TIMES * traffic.requests, HORIZON_DAYS * requests_a_day(traffic, now))
-            self.is_labelling = gain * expected > cost * (
-                1 if self.is_labelling else 2
-            )  # or it would flicker
+            cost = _LABEL_COST * (self.outlook.more_prompts or self.fitted_at)
+            expected = min(_HORIZON_TIMES * traffic.requests, _HORIZON_DAYS * _requests_a_day(traffic, now))
+            margin = 1 if self.is_labelling else 2  # or it would flicker
+            self.is_labelling = gain * expected > margin * cost
+
+    def in_words(self, findings: Findings, now: float) -> str:
+        """For the page, `report` and `versions`."""
+        limit = findings.limit or 0
+        if findings.is_broken:
+            state = f"Version {self.version} broke the promise, so the reference answers"
+        elif self.has_broken(self.version):
+            state = f"Version {self.version} broke the promise before, so no saving is proven"
+        elif self.version:
+            state = f"Version {self.version} is proven to save {self.saving:.0%} within {in_points(limit)}"
+        else:
+            state = "The reference answers" + ("" if self.is_paused else " until a saving is proven")
+        if self.is_paused:
+            return f"{state}; learning is paused after a rollback, until `proberoute versions --resume`."
+        if _is_too_thin(findings, now):
+            thin = f"{_requests_a_day(findings, now):,.0f} requests a day are too few"
+            return f"{state}; labelling has stopped, since {thin} to repay it within {_HORIZON_DAYS} days."
+        if self.missed >= _STUCK_AFTER:
+            why = _OBSTACLES.get(self.last_result, self.last_result.replace("_", " "))
+            return f"{state}; the last {self.missed:,} labels were not made: {why}."
+        if self.is_fit_due:
+            doing = f"{self.labels:,} labels so far, and the next fit is due"
+        elif self.is_labelling and self.next_fit:
+            doing = f"{self.labels:,} labels so far, and the next fit is at {self.next_fit:,}"
+        else:
+            doing = f"after {self.labels:,} labels, more would not repay their cost yet, so it only watches"
+        if self.outlook and self.fit_problem:
+            return f"{state}; {doing}; the last fit failed: {self.fit_problem}."
+        more = outlook_in_words(replace(self.outlook, saving=self.saving), limit) if self.outlook else ""
+        return f"{state}; {doing}.{more}"
 
     def _saving_of(self, version: int) -> float:
-        return event.saving if (event := self.promotion_of(version)) else 0
+        promotions = (each for each in self.events if (each.kind, each.version) == ("promoted", version))
+        return next((each.saving for each in promotions), 0)
 
-    def _note(self, now: float, kind: str, version: int, saving: float) -> None:
+    def _note(self, now: float, kind: EventKind, version: int, saving: float) -> None:
         self.version, self.saving = version, saving
-        event = Event.model_validate(
-            {"time": now, "kind": kind, "version": version, "saving": saving, "labels": self.labels}
-        )
+        event = Event(time=now, kind=kind, version=version, saving=saving, labels=self.labels)
         self.events = [*self.events[-_KEPT_EVENTS:], event]
 
     def _drop_hopeless(self) -> None:
@@ -190,11 +227,11 @@ class Course(BaseModel):
             self.dropped += [name for name in ranked[_CONTENDERS:] if live[name].merit < bar]
 
 
-def requests_a_day(traffic: Findings, now: float) -> float:
-    return traffic.requests * _DAY_S / max(now - traffic.since, 1)
+def _requests_a_day(traffic: Findings, now: float) -> float:
+    return traffic.requests * DAY_S / max(now - traffic.since, 1)
 
 
-def is_too_thin(traffic: Findings, now: float) -> bool:
+def _is_too_thin(traffic: Findings, now: float) -> bool:
     """Whether even a good probe would not repay its first labels. That takes a week to tell."""
-    hoped = _HOPED_SAVING * HORIZON_DAYS * requests_a_day(traffic, now)
-    return now - traffic.since > 7 * _DAY_S and hoped < LABEL_COST * FAIR_TRIAL
+    hoped = _HOPED_SAVING * _HORIZON_DAYS * _requests_a_day(traffic, now)
+    return now - traffic.since > 7 * DAY_S and hoped < _LABEL_COST * _FAIR_TRIAL

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from benchmarks.replay_judge import FLAWLESS, NoisyJudge
+from proberoute.learn.monitor.bounds import ChangeDetector, RunningMean
+from proberoute.learn.monitor.findings import Check, Findings, Grades, RoutedRequest
 from proberoute.learn.monitor.pace import paced_probability
-from proberoute.router.bounds import ChangeDetector, RunningMean
-from proberoute.router.watching import Check, Findings, Grades, Routed
 
 
 def fresh(limit=0.01):
@@ -18,7 +18,7 @@ def fresh(limit=0.01):
 def serve(findings, requests, gap, chance, judge=FLAWLESS, cheap_share=0.5, probability=1):
     """The reference is right on 90%, and the cheap backend on `gap` less. Yields after each check."""
     for _ in range(requests):
-        findings.add_request(Routed(is_cheap := chance.random() < cheap_share))
+        findings.add_request(RoutedRequest(is_cheap := chance.random() < cheap_share))
         if is_cheap and chance.random() < probability:
             answers = chance.random() < 0.9 - gap, chance.random() < 0.9
             ahead, behind = judge.verdict(*answers, chance), judge.verdict(*answers[::-1], chance)[::-1]
@@ -110,7 +110,7 @@ def test_unfamiliar_prompts_alert_only_while_they_are_many():
     findings, chance = fresh(), random.Random(0)
     for share, is_alert in [(0.04, False), (0.3, True), (0.02, False)]:
         for _ in range(1500):
-            findings.add_request(Routed(False, chance.random() < share))
+            findings.add_request(RoutedRequest(False, chance.random() < share))
         assert findings.unfamiliar_has_risen == is_alert
 
 
