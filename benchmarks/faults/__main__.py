@@ -1,7 +1,7 @@
 """Break a gateway under load, on Linux, and check its books against what the backends saw.
 
 OMP_NUM_THREADS=1 python -m benchmarks.faults break PROBE RESULTS [--only WORD]
-OMP_NUM_THREADS=1 python -m benchmarks.faults soak PROBE RESULTS [--minutes 20]
+OMP_NUM_THREADS=1 python -m benchmarks.faults soak PROBE RESULTS [--minutes 20] [--cpu-share 1]
 
 RESULTS is a Parquet table with responses, and PROBE what `proberoute train RESULTS` made of it.
 With TMPDIR on a file system of at most 512 MB, that is filled. Otherwise a limit on file size stands in.
@@ -71,6 +71,7 @@ async def break_each(site: Site, traffic: Traffic, faults: dict[str, Breakage], 
 def summarise(site: Site, books: Books) -> bool:
     outcomes = Counter(f"{row.route} {row.reason} {row.backend}" for row in books.records.values())
     print(f"\nOutcomes: {dict(sorted(outcomes.items()))}\nLog: {dict(site.events)}")
+    print(f"Failures: {dict(site.failures)}")
     print(f"The machine's load over the last five minutes: {os.getloadavg()[1]:.1f}")
     return features_used(site, books)
 
@@ -97,6 +98,7 @@ async def soak(options: argparse.Namespace) -> bool:
         print("| minute | MB | descriptors | threads | in flight | % overload | median s | slowest s |")
         print("|---" * 8 + "|")
         books, started = await Books.of(site, traffic), time.monotonic()
+        starving = asyncio.create_task(breakages.starve(site, options.cpu_share))
         async with traffic.flowing(2 * capacity):
             for minute in range(1, options.minutes + 1):
                 await asyncio.sleep(started + 60 * minute - time.monotonic())
@@ -108,7 +110,8 @@ async def soak(options: argparse.Namespace) -> bool:
                     100 * statistics.mean(each.reason == "overload" for each in ended),
                     *(statistics.median(seconds), max(seconds)),
                 )
-                print(f"| {' | '.join(f'{cell:.3g}' for cell in cells)} |", flush=True)
+                print(f"| {' | '.join(f'{cell:.4g}' for cell in cells)} |", flush=True)
+        starving.cancel()
         row, is_well = audit(site, traffic, books, last := await Books.of(site, traffic), None, False)
         print(f"\n{HEADER}\n{'|---' * (HEADER.count('|') - 1)}|\n{row}")
         is_well &= summarise(site, last)
@@ -125,6 +128,9 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("--only", default="", help="the faults whose names hold this")
     parser.add_argument("--minutes", type=int, default=20)
+    parser.add_argument(
+        "--cpu-share", type=float, default=1, help="of the time that a soaked gateway may run"
+    )
     options = parser.parse_args()
     sys.exit(0 if uvloop.run({"break": break_all, "soak": soak}[options.run](options)) else 1)
 

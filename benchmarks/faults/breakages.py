@@ -56,6 +56,14 @@ async def slow_clients(site: Site) -> None:
         raise TimeoutError("a slow client was kept")
 
 
+async def starve(site: Site, share: float) -> None:
+    """Let the gateway run for only this share of each tenth of a second, as a container's quota does."""
+    while share < 1:
+        with _frozen([site.gateway.process]):
+            await asyncio.sleep((1 - share) / 10)
+        await asyncio.sleep(share / 10)
+
+
 async def _kill(program: Program) -> None:
     await program.kill()
     await asyncio.sleep(OUTAGE_S)

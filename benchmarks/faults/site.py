@@ -91,6 +91,7 @@ class Site:
         self.models = {"cheap": heads[0].name, "strong": heads[-1].name}
         self.calls: dict[str, dict[str, Any]] = {}  # as the backends saw them; a finished one has its usage
         self.events: Counter[str] = Counter()  # in the gateway's log
+        self.failures: Counter[str] = Counter()  # by the status, and the result of each attempt
         stand_in = "benchmarks.faults.stand_ins"
         self.cheap, self.strong = (Program(stand_in, "backend", results, on_line=self._bill) for _ in PRICES)
         self.encoder = Program(stand_in, "encoder", probe)
@@ -137,5 +138,9 @@ class Site:
 
     def _log(self, line: dict[str, Any]) -> None:
         self.events[line["event"]] += 1
+        if line["event"] == "request" and line["status"] != 200:
+            self.failures[
+                " ".join([str(line["status"]), *(each["result"] for each in line["attempts"])])
+            ] += 1
         if line["event"] in _SHOWN_EVENTS:
             print(line, file=sys.stderr)
