@@ -20,7 +20,7 @@ from benchmarks.public_sets import cell, print_row
 from proberoute.backends.embedded import NOMINAL_PRICES, REVISIONS
 from proberoute.backends.embedded.config import embedded_config
 from proberoute.backends.embedded.launch import embedded_models
-from proberoute.backends.samples.picking import majority
+from proberoute.backends.picking import majority
 from proberoute.lab.collect.job import Job
 from proberoute.lab.collect.journal import Journal
 from proberoute.lab.collect.run import run_collect

@@ -24,8 +24,7 @@ from proberoute.probes.spec import EncoderSpec
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price
 from proberoute.router.router import Offer, Router
-from proberoute.store.schema import captures, requests
-from proberoute.store.spot_checks import spot_checks
+from proberoute.store.schema import captures, requests, spot_checks
 
 MODELS = ("cheap", "strong")
 LIMIT = 0.02

@@ -10,8 +10,8 @@ from proberoute.backends.backend import Backend, shares_state
 from proberoute.backends.client import Deployment
 from proberoute.backends.errors import HttpError
 from proberoute.backends.memory import work_on
+from proberoute.backends.picking import Picker
 from proberoute.backends.request import ModelRequest
-from proberoute.backends.samples.picking import Picker
 from proberoute.engine.conversations import Conversations, Origin, Ties, backend_gone
 from proberoute.probes.queue import EncoderQueue, NoPredictionError, Predict
 from proberoute.router.config import AUTO, RouterConfig

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from proberoute.backends.attempt import Attempt
 from proberoute.backends.client import Json, encode_json, json_object
-from proberoute.backends.samples.picking import Picker
+from proberoute.backends.picking import Picker
 from proberoute.backends.stream import event_data
 from proberoute.backends.usage import Usage, as_openai_usage
 

@@ -15,9 +15,8 @@ from proberoute.probes.folder import load_probe, save_probe
 from proberoute.probes.probe import Probe
 from proberoute.router.config import RouterConfig
 from proberoute.router.router import Router
-from proberoute.store.learning import KEPT_VERSIONS, add_version, read_version
+from proberoute.store.learning import KEPT_VERSIONS, add_version, latest_watches, read_version
 from proberoute.store.reading import utc
-from proberoute.store.spot_checks import latest_watches
 
 _FILES = "probe.json", "probe.safetensors"
 

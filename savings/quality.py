@@ -59,7 +59,7 @@ class LimitSaving:
     saving: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class Quality:
     summary: str = ""
     reference: str | None = None  # None: only the store was read, and not the config
@@ -110,36 +110,27 @@ def _quality(served: Served | None, state: MonitorState | None) -> Quality:
     if not state or (running and not quality.is_checked):  # checks that are off say nothing of today
         return quality
     findings, learning = state
-    status = findings.status
-    quality = replace(
-        quality,
-        limit=quality.limit if served else findings.limit,
-        is_checked=True,
-        loss=status.loss,
-        checks=status.checks,
-        is_broken=status.is_broken,
-        is_retreating=status.is_broken and (learning is not None or _spot_checks_retreat(served)),
-    )
-    if not learning or (running and not running.learn):
-        return quality
-    events = [_milestone(each) for each in learning.events]
-    learned = Learned(learning.labels, learning.version, learning.saving, events)
-    summary = learning.in_words(findings, time.time())
-    return replace(quality, summary=summary, saving_by_limit=_by_limit(learning.outlook), learning=learned)
+    status, spot_checks = findings.status, served.config.spot_checks if served else None
+    quality.limit = quality.limit if served else findings.limit
+    quality.is_checked, quality.loss, quality.checks = True, status.loss, status.checks
+    quality.is_broken = status.is_broken
+    quality.is_retreating = status.is_broken and bool(learning or (spot_checks and spot_checks.retreat))
+    if learning and (running is None or running.learn):
+        events = [_milestone(each) for each in learning.events]
+        quality.learning = Learned(learning.labels, learning.version, learning.saving, events)
+        quality.summary = learning.in_words(findings, time.time())
+        quality.saving_by_limit = _by_limit(learning.outlook)
+    return quality
 
 
 def _as_configured(config: RouterConfig, router: Router) -> Quality:
     is_checked = config.labelling is not None
     quality = Quality(router.summary, router.names[router.reference], config.loss_limit, is_checked)
     if config.learn:
-        return replace(quality, summary=_UNPROVEN, learning=Learned(0, 0, 0, []))
-    if config.loss_limit is None or router.probe.card.stands_for_any_pair:
-        return quality  # the starter probe's savings are those of other models
-    return replace(quality, saving_by_limit=_by_limit(router.served_promise))
-
-
-def _spot_checks_retreat(served: Served | None) -> bool:
-    return bool(served and served.config.spot_checks and served.config.spot_checks.retreat)
+        quality.summary, quality.learning = _UNPROVEN, Learned(0, 0, 0, [])
+    elif config.loss_limit is not None and not router.probe.card.stands_for_any_pair:
+        quality.saving_by_limit = _by_limit(router.served_promise)  # the starter's are those of other models
+    return quality
 
 
 def _by_limit(outlook: Outlook | None) -> tuple[LimitSaving, ...]:

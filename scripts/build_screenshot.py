@@ -27,8 +27,8 @@ from proberoute.router.keys import client_named
 from proberoute.router.promise import Outlook
 from proberoute.store.clock import DAY_S
 from proberoute.store.database import Database
+from proberoute.store.learning import SpotCheck, add_check
 from proberoute.store.records import add_records, client_id
-from proberoute.store.spot_checks import SpotCheck, add_check
 
 PICTURE = Path(__file__).parents[1] / "docs" / "page.png"
 KEY = "simulated"

@@ -16,8 +16,7 @@ from proberoute.server.exchange import Exchange
 from proberoute.server.feedback import show_request, take_feedback
 from proberoute.server.gate import DOCS_FILES, PAGE_FILES
 from proberoute.server.gateway import Gateway
-from proberoute.server.page.assets import PRIVATE_HEADERS, asset
-from proberoute.server.page.usage import UsageReply, usage_json
+from proberoute.server.page.endpoints import PRIVATE_HEADERS, UsageReply, asset, usage_json
 from proberoute.server.side_calls import SIDE_CALLS, SideCall, relay_side_call
 
 _GENERATIONS = {

@@ -8,15 +8,8 @@ from prometheus_client import Counter, Gauge
 from proberoute.learn.monitor.monitor import QualityMonitor
 
 RESULTS = (
-    "judged",
-    "agreed",
-    "failed",
-    "no_verdict",
-    "over_cap",
-    "unrepeatable",
-    "too_long",
-    "busy",
-    "store_down",
+    *("judged", "agreed"),  # a label; with the others, none was made
+    *("failed", "no_verdict", "over_cap", "unrepeatable", "too_long", "busy", "store_down"),
 )
 _GAUGES = {
     "spot_check_probability": "The chance that a cheaply routed request is drawn for a spot check.",

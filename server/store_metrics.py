@@ -28,12 +28,8 @@ class StoreMetrics:
             "Requests in shadow mode, by what routing would have done.",
             *("route", "backend", "reason"),
         )
-        self.shadow_cost = counter(
-            "shadow_cost_usd",
-            "Estimate of what they would have cost, had they been routed.",
-            "route",
-            "backend",
-        )
+        text = "Estimate of what they would have cost, had they been routed."
+        self.shadow_cost = counter("shadow_cost_usd", text, "route", "backend")
         self.shadow_reference_cost = counter(
             "shadow_reference_cost_usd", "The reference cost of those same requests.", "route"
         )
@@ -49,11 +45,8 @@ class StoreMetrics:
         if record["status"] != 200:  # an outage is no wrong answer, and an early score is counted later
             return
         chance = record["p_success"]
-        labels = (
-            record["route"],
-            record["backend"],
-            BINS[-1 if chance is None else max(math.ceil(chance * 10) - 1, 0)],
-        )
+        tenth = BINS[-1 if chance is None else max(math.ceil(chance * 10) - 1, 0)]
+        labels = record["route"], record["backend"], tenth
         self._feedback.labels(*labels).inc()
         self._scores.labels(*labels).inc(record["score"])
         self._predicted.labels(*labels).inc(chance or 0)

@@ -3,21 +3,24 @@
 A driver that binds row by row gives up the GIL for each, and then waits for it behind the event loop.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 
+import orjson
 from sqlalchemy import Connection, DefaultClause, Table, TextClause, text
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
+NewRow = Mapping[str, object] | bytes  # or that, spelled out in JSON already
 
-def insert(connection: Connection, table: Table, rows: Iterable[bytes], replace: bool = False) -> int:
-    """Each row is a JSON object. One whose key is taken is skipped, or replaces. Returns how many went in.
+
+def insert(connection: Connection, table: Table, rows: Iterable[NewRow], replace: bool = False) -> int:
+    """A row whose key is taken is skipped, or replaces. Returns how many went in.
 
     A row with no `expires` gets the transaction's, so whatever is written is kept for `keep_days`.
     """
-    statement = _statement(table, connection.dialect.name, replace)
-    given = {"rows": (b"[%s]" % b",".join(rows)).decode(), "expires": connection.info.get("expires")}
-    return connection.execute(statement, given).rowcount
+    spelled = (row if isinstance(row, bytes) else orjson.dumps(row) for row in rows)
+    given = {"rows": (b"[%s]" % b",".join(spelled)).decode(), "expires": connection.info.get("expires")}
+    return connection.execute(_statement(table, connection.dialect.name, replace), given).rowcount
 
 
 @cache

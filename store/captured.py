@@ -7,20 +7,10 @@ from typing import Any
 from sqlalchemy import Connection, Select, case, func, literal, select
 
 from proberoute.store.reading import Window
-from proberoute.store.schema import captures, requests
-from proberoute.store.spot_checks import spot_checks
+from proberoute.store.schema import captures, requests, spot_checks
 
 # No probe decides these, so they say nothing of what a probe will meet.
-NOT_FOR_A_PROBE = (
-    "pinned",
-    "passthrough",
-    "backend_state",
-    "tool_loop",
-    "too_long",
-    "unsupported",
-    "no_text",
-)
-
+_UNSCORED = "pinned", "passthrough", "backend_state", "tool_loop", "too_long", "unsupported", "no_text"
 _CHUNK = 500
 _CAPTURED = requests.join(captures, captures.c.request_id == requests.c.id)
 _ROUTED_TO = func.coalesce(requests.c.shadow_backend, requests.c.decided_backend).label("routed_to")
@@ -29,13 +19,9 @@ _REASON = func.coalesce(requests.c.shadow_reason, requests.c.decided_reason)
 
 def captured_requests(window: Window) -> Select[Any]:
     """Without their text, which may be large."""
-    return (
-        select(
-            requests.c.id, requests.c.time, _ROUTED_TO, requests.c.capture_probability.label("probability")
-        )
-        .select_from(_CAPTURED)
-        .where(window.holds(), captures.c.expires > time.time(), _REASON.not_in(NOT_FOR_A_PROBE))
-    )
+    columns = requests.c.id, requests.c.time, _ROUTED_TO, requests.c.capture_probability.label("probability")
+    is_wanted = window.holds(), captures.c.expires > time.time(), _REASON.not_in(_UNSCORED)
+    return select(*columns).select_from(_CAPTURED).where(*is_wanted)
 
 
 def captured_scores(window: Window) -> list[Select[Any]]:

@@ -15,7 +15,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-import orjson
 from sqlalchemy import Connection, bindparam, delete, select, update
 
 from proberoute.store import batches
@@ -242,7 +241,7 @@ class Leases:
         own, now = leases.c.writer == self._spend.writer, time.time()
         before, self._saved = self._saved, self._saved | leased  # if this fails, any of them may be stored
         changed = [
-            orjson.dumps({"writer": self._spend.writer, "scope": _name(scope), "usd": usd, "time": now})
+            {"writer": self._spend.writer, "scope": _name(scope), "usd": usd, "time": now}
             for scope, usd in leased.items()
             if usd != before.get(scope)
         ]

@@ -28,12 +28,9 @@ def add_records(connection: Connection, rows: Sequence[bytes]) -> list[Record]:
         return []
     by_id = {record["id"]: record for record in map(orjson.loads, rows)}
     waiting = select(requests.c.id).where(requests.c.id.in_(by_id), requests.c.status.is_(None))
+    fill = update(requests).returning(requests)
     return [
-        connection.execute(
-            update(requests).where(requests.c.id == early).values(by_id[early]).returning(requests)
-        )
-        .mappings()
-        .one()
+        connection.execute(fill.where(requests.c.id == early).values(by_id[early])).mappings().one()
         for early in connection.scalars(waiting).all()
     ]
 
@@ -41,17 +38,14 @@ def add_records(connection: Connection, rows: Sequence[bytes]) -> list[Record]:
 def find_records(connection: Connection, client: str, any_id: str) -> Sequence[Record]:
     """By request id or completion id. Two come back if a backend gave the same id twice."""
     named = or_(requests.c.id == any_id, requests.c.completion_id == any_id)
-    return (
-        connection.execute(select(requests).where(named, requests.c.client == client).limit(2))
-        .mappings()
-        .all()
-    )
+    query = select(requests).where(named, requests.c.client == client).limit(2)
+    return connection.execute(query).mappings().all()
 
 
 def add_score(connection: Connection, client: str, request_id: str, score: float) -> tuple[Record, bool]:
     """The record, and whether this score was its first. If the record is yet to come, a row waits for it."""
     now = time.time()
-    batches.insert(connection, requests, [orjson.dumps({"id": request_id, "client": client, "time": now})])
+    batches.insert(connection, requests, [{"id": request_id, "client": client, "time": now}])
     own = requests.c.id == request_id, requests.c.client == client
     unscored = update(requests).where(*own, requests.c.score.is_(None))
     is_first = connection.execute(unscored.values(score=score, scored_at=now)).rowcount == 1

@@ -6,10 +6,8 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, func, select, t
 
 from proberoute.store.clock import DAY_S as DAY_S
 from proberoute.store.database import Database
-from proberoute.store.learning import labels
-from proberoute.store.schema import captures, leases, pins, requests, spend
+from proberoute.store.schema import captures, labels, leases, pins, requests, spend, spot_checks
 from proberoute.store.spend import utc_day
-from proberoute.store.spot_checks import spot_checks
 from proberoute.store.totals import tidy_totals
 
 PIN_DAYS = 30  # providers store a response for that long

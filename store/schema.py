@@ -1,6 +1,18 @@
 """The tables. Times are seconds since 1970, and a client is the first 16 hex digits of its key's SHA-256."""
 
-from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
 REVISION = "0002"  # the newest file in migrations/versions
 
@@ -97,4 +109,66 @@ pins = Table(
     Column("key", Text, primary_key=True),  # a digest of the client and the state
     Column("origin", Text, nullable=False),
     Column("time", Double, nullable=False, index=True),
+)
+
+spot_checks = Table(
+    "spot_checks",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("time", Double, nullable=False, index=True),
+    Column("evidence", Text, nullable=False),  # names the route, its models and its judge
+    Column("backend", Text, nullable=False),  # routing's choice
+    Column("reference", Text, nullable=False),
+    Column("probability", Double, nullable=False),  # with which the request was drawn
+    Column("result", Text, nullable=False),
+    Column("cost_usd", Double, nullable=False),  # of the further answers and the judge
+    Column("score", Double),  # null, as are the next three, unless a cheap answer was judged
+    Column("reference_score", Double),
+    Column("output_tokens", Integer),
+    Column("reference_output_tokens", Integer),
+    Column("route", Text, server_default="auto"),
+    Column("expires", Double),  # as in `requests`
+    Column("judge_chance", Double, server_default="1"),  # less than 1 where the answers agreed
+    Column("client", Text),  # these three are as in its request's record
+    Column("key_name", Text),
+    Column("is_shadow", Boolean),
+    Index("ix_spot_checks_expires", "expires", "time"),
+)
+
+spot_check_days = Table(
+    "spot_check_days",
+    metadata,
+    Column("day", Text, primary_key=True),
+    Column("spent_usd", Double, nullable=False),  # with the most that the checks under way could cost
+)
+
+watches = Table(
+    "watches",
+    metadata,
+    Column("evidence", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("findings", Text, nullable=False),
+    Column("route", Text, server_default="auto"),
+    Column("learning", Text),  # null unless the route learns
+    Column("fitter", Text),  # the process that fits, or did so last
+    Column("fitting_until", Double),  # it renews this while it lives
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("evidence", Text, nullable=False),
+    Column("time", Double, nullable=False, index=True),
+    Column("expires", Double, nullable=False, index=True),
+    Column("label", Text, nullable=False),  # JSON: the prompt, and each backend's answer and grade
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("evidence", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("card", LargeBinary, nullable=False),  # the two files of a probe folder
+    Column("tensors", LargeBinary, nullable=False),
 )

@@ -7,7 +7,6 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
-import orjson
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from proberoute.store import batches
@@ -138,11 +137,10 @@ class Spend:
 
 def correct_spend(connection: Connection, day: str, client: str, change: Amount) -> None:
     batches.insert(connection, spend, [_row(day, client, _CORRECTIONS, _NOTHING)])
-    its_row = update(spend).where(
-        spend.c.day == day, spend.c.client == client, spend.c.writer == _CORRECTIONS
-    )
-    connection.execute(its_row.values({name: spend.c[name] + usd for name, usd in change._asdict().items()}))
+    its_row = spend.c.day == day, spend.c.client == client, spend.c.writer == _CORRECTIONS
+    added = {name: spend.c[name] + usd for name, usd in change._asdict().items()}
+    connection.execute(update(spend).where(*its_row).values(added))
 
 
-def _row(day: str, client: str, writer: str, amount: Amount) -> bytes:
-    return orjson.dumps({"day": day, "client": client, "writer": writer} | amount._asdict())
+def _row(day: str, client: str, writer: str, amount: Amount) -> batches.NewRow:
+    return {"day": day, "client": client, "writer": writer} | amount._asdict()

@@ -26,10 +26,8 @@ class Store:
         self.writer = Writer(self.database, config, listener)
         self.spend, self.leases = self.writer.spend, self.writer.leases
         # Apart, because a locked database still answers reads.
-        self._readers, self._writers = (
-            ThreadPoolExecutor(4, "store-read"),
-            ThreadPoolExecutor(4, "store-write"),
-        )
+        self._readers = ThreadPoolExecutor(4, "store-read")
+        self._writers = ThreadPoolExecutor(4, "store-write")
         self._reporter = ThreadPoolExecutor(1, "store-report")
         self._read_again_at = 0.0
 

@@ -14,8 +14,7 @@ from benchmarks.faults.site import Site
 from benchmarks.faults.traffic import Sent, Traffic
 from proberoute.router.store_config import StoreConfig
 from proberoute.store.database import Database
-from proberoute.store.schema import requests, spend
-from proberoute.store.spot_checks import spot_checks
+from proberoute.store.schema import requests, spend, spot_checks
 
 HEADER = "| requests | failed | cut | slowest, s | scores | lost | store's $ | backends' $ | broken rules |"
 

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from proberoute.backends.judge import CORRECT, WHICH_ARE_RIGHT, Meaning, read_verdict
-from proberoute.backends.samples.picking import claim_of
+from proberoute.backends.picking import claim_of
 from proberoute.backends.usage import Usage
 from proberoute.lab.collect.caller import Caller, Pace
 from proberoute.lab.collect.job import Item, Job

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from proberoute.backends.samples.picking import majority
+from proberoute.backends.picking import majority
 from proberoute.lab.collect.job import Item, Job
 from proberoute.lab.collect.journal import Call, KeptAnswer
 from proberoute.lab.collect.spending import Spending

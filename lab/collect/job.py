@@ -13,7 +13,7 @@ import polars as pl
 
 from proberoute.backends.judge import JudgePrompt, check_against_reference, grade_both
 from proberoute.backends.outgoing import adapt_body, sample_body
-from proberoute.backends.samples.picking import Picker
+from proberoute.backends.picking import Picker
 from proberoute.lab.collect.journal import Call, KeptAnswer, head_of
 from proberoute.lab.grading import COMPARE, GRADERS, Grade
 from proberoute.lab.grading.claim import answer_field

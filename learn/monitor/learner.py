@@ -19,7 +19,7 @@ from proberoute.learn.versions import FitJob, load_version, router_of
 from proberoute.probes.errors import ProberouteError
 from proberoute.store.clock import DAY_S
 from proberoute.store.database import StoreError
-from proberoute.store.spot_checks import claim_fitting
+from proberoute.store.learning import claim_fitting
 from proberoute.store.store import Store
 
 FITTER = (sys.executable, "-P", "-W", "ignore", "-m", "proberoute.learn.fitter")

@@ -20,9 +20,9 @@ from proberoute.learn.monitor.findings import Findings, RoutedRequest, ServedPol
 from proberoute.learn.monitor.learning import Learning
 from proberoute.learn.monitor.state import CheckResult, MonitorState, changing, read_state
 from proberoute.router.config import AUTO, Learn, SpotChecks
-from proberoute.store import spot_checks as stored
+from proberoute.store import learning as stored
 from proberoute.store.database import StoreError
-from proberoute.store.spot_checks import Spending
+from proberoute.store.learning import Spending
 from proberoute.store.store import Store
 
 _MOST_WAITING = 50_000  # requests, or results, kept while the store is down

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row
 
 from proberoute.learn.monitor.findings import Check, Findings, Grades, RoutedRequest
 from proberoute.learn.monitor.learning import Learning, Trial
-from proberoute.store import spot_checks as stored
+from proberoute.store import learning as stored
 
 
 @dataclass

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from proberoute.backends.samples.picking import Picker, majority
+from proberoute.backends.picking import Picker, majority
 from proberoute.learn.answers import Graded, with_answer_heads
 from proberoute.probes.answers.descriptor import Answer
 from proberoute.probes.error_types import Sampling

@@ -12,7 +12,7 @@ from proberoute.learn.monitor.findings import Loss, Status
 from proberoute.learn.monitor.learning import Learning
 from proberoute.router.config import SpotChecks
 from proberoute.server.metrics import Metrics
-from proberoute.store.spot_checks import Spending
+from proberoute.store.learning import Spending
 from tests.deploy.programs import DEPLOY, output
 
 ALERTS = DEPLOY / "prometheus/alerts.yml"

@@ -9,8 +9,7 @@ from typer.testing import CliRunner
 from proberoute.cli.app import app
 from proberoute.store.database import Database
 from proberoute.store.reading import find_store
-from proberoute.store.schema import captures, requests
-from proberoute.store.spot_checks import spot_checks
+from proberoute.store.schema import captures, requests, spot_checks
 from tests.server.rig import new_store_file
 
 NOW = time.time()

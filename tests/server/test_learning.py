@@ -14,9 +14,9 @@ from proberoute.learn.monitor.state import latest_states
 from proberoute.learn.refit import refit
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.folder import load_probe
-from proberoute.store.learning import labels
+from proberoute.store.learning import claim_fitting
 from proberoute.store.retention import Retention
-from proberoute.store.spot_checks import claim_fitting, spot_check_days, spot_checks
+from proberoute.store.schema import labels, spot_check_days, spot_checks
 from tests.probes.planted import TRAINING_EASY, TRAINING_HARD
 from tests.server import replies
 from tests.server.mock_backend import answer, failure

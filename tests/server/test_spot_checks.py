@@ -9,7 +9,8 @@ from proberoute.learn.monitor import labelling
 from proberoute.learn.monitor import monitor as watching
 from proberoute.probes.folder import save_probe
 from proberoute.probes.probe import Probe
-from proberoute.store import spot_checks as stored
+from proberoute.store import learning as stored
+from proberoute.store.schema import spot_checks
 from tests.probes.planted_answers import SURE, TOSS_UP, UNSURE, planted_with_answers
 from tests.server import replies
 from tests.server.mock_backend import answer, drop_connection, failure
@@ -54,7 +55,7 @@ def settled(loop):
     def rows(rig):
         eventually(lambda: not rig._service.gateway.gate.in_flight)
         loop.run(rig._service.gateway.monitors["auto"].settle())
-        return rig.rows(stored.spot_checks)
+        return rig.rows(spot_checks)
 
     return rows
 
@@ -296,7 +297,7 @@ def test_feedback_shows_how_much_the_judge_sees(start, judge, checks, settled, m
     for said, score in [("cheap", 1), ("cheap", 1), ("wrong", 0), ("cheap", 0)]:
         rig.cheap.will(answer(replies.completion(said)))
         rig.post("/feedback", json={"id": rig.ask().headers["x-proberoute-request-id"], "score": score})
-    rig.rows(stored.spot_checks)
+    rig.rows(spot_checks)
     settled(rig)
     assert rig.metric("judge_feedback_reliability_ratio") == 0.5
 

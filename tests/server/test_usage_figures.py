@@ -138,7 +138,7 @@ def test_another_site_may_link_to_the_page_but_not_frame_or_read_it(rig):
         ("/v1/usage", "empty"),
     ):
         assert from_another_site(path, kind).status_code == 403
-    assert rig.get("/page/..%2Fusage.py").status_code == 404
+    assert rig.get("/page/..%2Fendpoints.py").status_code == 404
 
 
 @pytest.mark.parametrize("params", [{"since": "last week"}, {"since": "1d", "until": "2d"}])

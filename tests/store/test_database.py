@@ -18,9 +18,8 @@ from proberoute.probes.errors import ConfigError
 from proberoute.router.config import load_config
 from proberoute.router.presets import pair_config
 from proberoute.router.store_config import StoreConfig
-from proberoute.store import spot_checks
 from proberoute.store.database import Database, StoreError
-from proberoute.store.schema import REVISION
+from proberoute.store.schema import REVISION, metadata
 from proberoute.store.store import Store
 from tests.store.postgres import PASSWORD
 
@@ -44,7 +43,7 @@ def test_gateways_that_start_together_migrate_to_the_tables_that_the_code_uses(s
 
     def differences(connection):
         context = MigrationContext.configure(connection, opts={"version_table": "proberoute_version"})
-        return context.get_current_revision(), compare_metadata(context, spot_checks.metadata)
+        return context.get_current_revision(), compare_metadata(context, metadata)
 
     assert opened(store_url, differences) == (REVISION, [])
 

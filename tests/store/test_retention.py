@@ -12,9 +12,8 @@ from proberoute.store import batches, clock, retention
 from proberoute.store.clock import DAY_S
 from proberoute.store.database import Database
 from proberoute.store.retention import Retention
-from proberoute.store.schema import captures, pins, requests, spend
+from proberoute.store.schema import captures, pins, requests, spend, spot_checks
 from proberoute.store.spend import utc_day
-from proberoute.store.spot_checks import spot_checks
 
 TABLES = requests, spot_checks, captures, pins, spend
 TEXTS = ("client", "origin", "writer", "evidence", "backend", "reference", "result", "prompt", "answer")

@@ -8,8 +8,8 @@ import pytest
 from proberoute.learn.monitor.findings import Check, Findings, RoutedRequest
 from proberoute.learn.monitor.state import CheckResult, MonitorState, changing, latest_states, read_state
 from proberoute.router.store_config import StoreConfig
-from proberoute.store import batches, learning
-from proberoute.store import spot_checks as stored
+from proberoute.store import batches
+from proberoute.store import learning as stored
 from proberoute.store.database import Database
 from proberoute.store.schema import requests
 
@@ -75,13 +75,13 @@ def test_feedback_is_compared_only_with_the_grade_of_the_answer_that_it_scored(r
 
 
 def test_labels_and_the_newest_versions_come_back_whole(run, monkeypatch):
-    monkeypatch.setattr(learning, "KEPT_VERSIONS", 2)
+    monkeypatch.setattr(stored, "KEPT_VERSIONS", 2)
     checks = [replace(judged(at), label=f'"{at}\\u0000"', label_expires=NOON + at) for at in (1, 3)]
     run(add, [], checks)
-    assert run(lambda held: [*map(tuple, learning.newest_labels(held, "key", NOON + 2, 9))]) == [
+    assert run(lambda held: [*map(tuple, stored.newest_labels(held, "key", NOON + 2, 9))]) == [
         (NOON, checks[1].label)
     ]
     for number in (1, 2, 3):
-        run(learning.add_version, "key", number, b"card", bytes([0, 255, number]))
-    assert run(learning.read_version, "key", 1) is None
-    assert run(learning.read_version, "key", 2) == (b"card", b"\0\xff\2")
+        run(stored.add_version, "key", number, b"card", bytes([0, 255, number]))
+    assert run(stored.read_version, "key", 1) is None
+    assert run(stored.read_version, "key", 2) == (b"card", b"\0\xff\2")

@@ -15,11 +15,11 @@ from proberoute.router.store_config import StoreConfig
 from proberoute.store import retention
 from proberoute.store.clock import HOUR_S
 from proberoute.store.database import Database
+from proberoute.store.learning import SpotCheck, add_check
 from proberoute.store.reading import Window
 from proberoute.store.records import add_records, add_score, correct_record
 from proberoute.store.retention import DAY_S, Retention
-from proberoute.store.schema import requests
-from proberoute.store.spot_checks import SpotCheck, add_check, spot_checks
+from proberoute.store.schema import requests, spot_checks
 from proberoute.store.sums import sums_by_kind, sums_by_time
 from proberoute.store.totals import totals
 
