@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -35,6 +36,7 @@ COMMANDS = {
     "train, 20 models": "train many.parquet --out many-probe",
     "predict": "predict prompts.xlsx --probe probe --out predictions.xlsx",
     "route": "route Why? --config router.yaml",
+    "batch, a tenth as many": "batch batch.jsonl --config router.yaml --out split",
     "evaluate --report": "evaluate results.parquet --probe probe --report report.html",
     "evaluate --report, 20 models": "evaluate many.parquet --probe many-probe --report report.html",
     "audit transfer": "audit transfer results.parquet",
@@ -97,10 +99,12 @@ def prepare(folder: Path, size: int, base_url: str) -> None:
     config = {"probe": "probe", "backends": backends, "store": "sqlite:///router.db"}
     (folder / "router.yaml").write_text(json.dumps(config))
     (folder / "collected.answers.sqlite").unlink(missing_ok=True)
+    shutil.rmtree(folder / "split", ignore_errors=True)
     if is_new:
         encoder = default_encoder()
         inputs = Inputs(encoder)
         inputs.write_prompts(folder / "prompts.xlsx", size)
+        inputs.write_batch(folder / "batch.jsonl", size // 10)
         inputs.write_results(folder / "results.parquet", size, MODELS)
         inputs.write_results(folder / "many.parquet", size, MANY_MODELS)
         inputs.fill_store(folder / "router.yaml", REQUESTS_A_PROMPT * size)

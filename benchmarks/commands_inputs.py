@@ -15,8 +15,8 @@ import polars as pl
 from proberoute.lab.tables import read_results, write_table
 from proberoute.lab.train import training_examples
 from proberoute.learn import features
-from proberoute.learn.answers import graded_answers, start_of
-from proberoute.probes.answers.descriptor import Answer, describe
+from proberoute.learn.answers import graded_answers
+from proberoute.probes.answers.descriptor import describe
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.prediction import Floats
 from proberoute.store.database import Database
@@ -41,6 +41,15 @@ class Inputs:
 
     def write_prompts(self, path: Path, count: int) -> None:
         write_table(pl.DataFrame({"prompt": self.texts(count), "reference": "4"}), path)
+
+    def write_batch(self, path: Path, count: int) -> None:
+        """`batch` has no cache and runs the encoder on each, so these are short."""
+        lines = (
+            {"custom_id": str(at), "url": "/v1/chat/completions"}
+            | {"body": {"model": "auto", "messages": [{"role": "user", "content": text[:60]}]}}
+            for at, text in enumerate(self.texts(count))
+        )
+        path.write_text("\n".join(map(json.dumps, lines)))
 
     def write_results(self, path: Path, count: int, models: int) -> None:
         """Short prompts are easier, later models better and dearer, and only the first has responses."""
@@ -91,10 +100,10 @@ class Inputs:
 
     def cache_answers(self, encoder: Encoder, results: Path) -> None:
         table = read_results(results, responses=True)
-        answers: list[Answer] = graded_answers(table, training_examples(table))[0].answers
+        answers = graded_answers(training_examples(table))[0].answers
         real = describe(encoder, answers[:_REAL])
         with patch.object(features, "describe", lambda _, some: self._mixtures(real, some)):
-            features.cached_descriptors(encoder, [*answers, *map(start_of, answers)])
+            features.cached_descriptors(encoder, answers)
 
     def _mixtures(self, real: Floats, items: Sequence[object]) -> Floats:
         shares = self._random.dirichlet(np.full(len(real), 0.1), len(items)).astype(np.float32)

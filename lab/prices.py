@@ -57,8 +57,8 @@ def _rates_paid(results: Results, at: int, output_tokens: Floats) -> Price | Non
 class Bill:
     def __init__(self, results: Results, expected_output_tokens: Floats, given: Mapping[str, Price]) -> None:
         self._results = results
-        self.has_lengths = np.isfinite(results.output_tokens).any(axis=0)
-        self._has_costs = np.isfinite(results.cost_usd).any(axis=0)
+        self.has_lengths: Bools = np.isfinite(results.output_tokens).sum(axis=0) > 0
+        self._has_costs: Bools = np.isfinite(results.cost_usd).sum(axis=0) > 0
         self._is_given = np.array([bool(_given_price(results, name, given)) for name in results.models])
         # Without lengths a recorded cost cannot be worked out again, and it beats a guess at them.
         self._as_recorded = self._has_costs & ~(self._is_given & self.has_lengths)

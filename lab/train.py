@@ -59,7 +59,7 @@ def training_examples(results: Results) -> Examples:
     hashes = prompt_hashes(whole_texts(results.prompts.texts, jobs_of(results.prompts.instructions)))
     is_test, is_biased = results.prompts.in_split("test"), results.prompts.in_split("biased")
     left_out = np.isin(hashes, hashes[is_test]) | (is_biased & np.isin(texts, texts[~is_biased]))
-    kept = results.take(~left_out & results.prompts.have_text & np.isfinite(results.score).any(axis=1))
+    kept = results.take(~left_out & results.prompts.have_text & results.is_scored)
     examples = Examples.from_rows(
         kept.models,
         kept.prompts.texts,

@@ -163,7 +163,7 @@ def _over_models(statistic: Callable[[Floats, Bools], Floats], predicted: Floats
 
 def sample_tasks(results: Results) -> tuple[Results, dict[str, int], list[str]]:
     """The usable prompts of each task in turn, each task's size, and notes on what is left out."""
-    results = results.take(crossing.distinct_rows(results.prompts, np.isfinite(results.score).any(axis=1)))
+    results = results.take(crossing.distinct_rows(results.prompts, results.is_scored))
     found = crossing.rows_by_task(results.prompts.tasks)
     if len(found) < 2:
         has = (

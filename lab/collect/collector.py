@@ -195,7 +195,7 @@ def _results_table(job: Job, rows: Sequence[Row]) -> pl.DataFrame:
     if any(row.get("mean_logprob") is not None for row in rows):
         schema["mean_logprob"] = pl.Float64
     if job.samples > 1:
-        labels = dict.fromkeys(("success_rate", "maj_at_k", "pass_at_k", job.label), pl.Float64)
+        labels = dict.fromkeys(("success_rate", "maj_at_k", "pass_at_k", str(job.label)), pl.Float64)
         schema |= {"response_score": pl.Float64, "samples": pl.Int64, **labels, "error_type": pl.String}
     heads = pl.DataFrame({"model": list(map(head_of, job.backends))})
     if any(samplings := list(map(job.sampling, job.backends))):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
@@ -47,10 +46,10 @@ class Lineup:
         counts = table.prompts.have_text & (is_test if is_test.any() else ~is_biased)
         models = _models_to_route(table, counts, probe)
         self._table, self._left_out = table.only(models), [m for m in table.models if m not in models]
-        self.table_rows = np.flatnonzero(counts & np.isfinite(self._table.score).any(axis=1))
+        self.table_rows = np.flatnonzero(counts & self._table.is_scored)
         self.results = self._table.take(self.table_rows)
         self.prompts, self.score = self.results.prompts, self.results.score
-        self.complete = np.isfinite(self.score).all(axis=1)  # so that any routing has a known outcome
+        self.complete: Bools = np.isfinite(self.score.sum(axis=1))  # so any routing has a known outcome
         if not self.complete.any():
             raise TableError(
                 f"no prompt has a score for all of {', '.join(models)}, so routing among them cannot be "
@@ -88,7 +87,7 @@ class Lineup:
         """As many prompts as the probe learned from: its own where the table has them, then others."""
         table, probes_own = self._table, self.probe.held_out.hashes
         hashes = self.probe.hashes_of(table.prompts.texts, table.prompts.instructions)
-        labelled = np.unique(hashes[np.isfinite(table.score).any(axis=1)])
+        labelled = np.unique(hashes[table.is_scored])
         own_first = np.argsort(~np.isin(labelled, probes_own), kind="stable")
         pool = table.take(np.isin(hashes, labelled[own_first[: len(probes_own)]]))
         # Test prompts may be among the others. They get out-of-fold predictions, like any in the pool.
@@ -138,7 +137,7 @@ class Lineup:
         if self._left_out:
             yield f"Left out, for want of a head or of scores: {', '.join(self._left_out)}."
         if is_starter := self.probe.card.stands_for_any_pair:
-            yield "The starter probe only aims at the limit. For a promise, run `proberoute train` on this."
+            yield "The starter probe only aims at the limit. For a promise, train a probe on this table."
         if not (baselines := self.baseline_examples):
             yield f"No TF-IDF or length router: they need {MIN_PROMPTS} varied scores a model to learn from."
         elif len(baselines.texts) < 0.9 * len(self.probe.held_out.hashes) and not is_starter:
@@ -152,7 +151,7 @@ class Lineup:
 def _models_to_route(table: Results, rows: Bools, probe: Probe) -> list[str]:
     """Those with both a head and scores, the most accurate first."""
     score = dict(zip(table.models, table.score[rows].T, strict=True))
-    scored = list(compress(table.models, np.isfinite(table.score[rows]).any(axis=0)))
+    scored = [name for name in table.models if np.isfinite(score[name]).any()]
     models = [name for name in scored if name in probe.heads or probe.card.stands_for_any_pair]
     if len(models) < 2:
         raise TableError(

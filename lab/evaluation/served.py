@@ -98,7 +98,7 @@ def _replay_plans(
     needed = [each.p_right for each in recorded.drafts.values()]
     if any(plans.menu.cap for _, plans in blind):
         needed.append(recorded.output_tokens[:, served.reference])
-    if not (rows := lineup.complete & np.isfinite(needed).all(axis=0)).any():
+    if not (rows := lineup.complete & np.all(np.isfinite(needed), axis=0)).any():
         return single_calls, None
 
     planned = replace(lineup.single_calls(single_calls.backend.copy()), rows=rows)

@@ -16,7 +16,7 @@ from proberoute.learn.examples import Responses
 from proberoute.probes.error_types import ERROR_TYPES, Sampling
 from proberoute.probes.errors import TableError, describe_invalid
 from proberoute.probes.names import canonical_name
-from proberoute.probes.prediction import Floats
+from proberoute.probes.prediction import Bools, Floats
 
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "incomplete")
 
@@ -37,6 +37,12 @@ class Results:
 
     def __len__(self) -> int:
         return len(self.prompts)
+
+    @property
+    def is_scored(self) -> Bools:
+        """For each prompt, whether any model has a score."""
+        scored: Bools = np.isfinite(self.score).sum(axis=1) > 0
+        return scored
 
     def take(self, rows: Rows) -> "Results":
         picked = np.arange(len(self))[rows]

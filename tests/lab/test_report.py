@@ -12,7 +12,6 @@ from proberoute.lab.report.text import as_verdict
 from proberoute.lab.wording import dollars
 from proberoute.probes.errors import ConfigError
 from proberoute.router.prices import Price
-from tests.cli.gateway_process import run
 from tests.lab.evaluation_cases import Case, neutral_texts, table_of
 from tests.probes.planted import EASY, HARD, TRAINING_EASY, TRAINING_HARD, planted_probe
 
@@ -39,10 +38,9 @@ def outputs(tmp_path_factory):
     (folder / "prices.json").write_text(json.dumps(prices))
     probe = planted_probe(folder / "probe", (CHEAP, STRONG))
     options = ["--probe", probe, "--prices", folder / "prices.json", "--max-quality-loss", 0.02]
-    done = run(
-        "evaluate", folder / "<b>results.csv", *options, "--json", "--report", folder / "new/report.html"
-    )
-    assert done.returncode == 0, done.stderr
+    options += ["--json", "--report", folder / "new/report.html"]
+    command = map(str, ["evaluate", folder / "<b>results.csv", *options])
+    done = CliRunner().invoke(app, list(command), catch_exceptions=False)
     return folder, json.loads(done.stdout, parse_constant=pytest.fail)
 
 
