@@ -30,7 +30,7 @@ MODELS, MANY_MODELS, LARGEST = 5, 20, 100_000
 REQUESTS_A_PROMPT = 5
 # Each runs in the folder of one size, after those above it.
 COMMANDS = {
-    "collect, 2 backends": "collect prompts.xlsx --config router.yaml --out collected.parquet",
+    "collect": "collect prompts.xlsx --config router.yaml --out collected.parquet --grader exact",
     "train": "train results.parquet --out probe",
     "train --answers": "train results.parquet --out checking-probe --answers",
     "train, 20 models": "train many.parquet --out many-probe",

@@ -13,8 +13,7 @@ import polars as pl
 from benchmarks.public_sets import print_row
 from benchmarks.scored_traffic_world import HABITS, LIMIT, World
 from proberoute.lab.tables.writing import write_table
-from proberoute.lab.traffic.prompts import export_prompts
-from proberoute.lab.traffic.results import export_raw, export_results
+from proberoute.lab.traffic import export_prompts, export_raw, export_results
 from proberoute.store.database import Database
 from proberoute.store.reading import Window, find_store
 

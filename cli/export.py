@@ -27,7 +27,7 @@ def prompts(
     store: Store = None,
 ) -> None:
     """Write a random sample of captured prompts, for `collect`."""
-    from proberoute.lab.traffic.prompts import export_prompts, write_export
+    from proberoute.lab.traffic import export_prompts, write_export
     from proberoute.store.reading import Window
 
     write_export(partial(export_prompts, limit=limit), config, store, Window.parse(since, until, client), out)
@@ -52,8 +52,7 @@ def results(
 ) -> None:
     """Write scored traffic, its bias corrected, for `train`."""
     from proberoute.lab.tables.writing import check_writable
-    from proberoute.lab.traffic.prompts import write_export
-    from proberoute.lab.traffic.results import HOW_TO_LABEL, export_raw, export_results
+    from proberoute.lab.traffic import HOW_TO_LABEL, export_raw, export_results, write_export
     from proberoute.store.reading import Window
 
     if raw and labelled:

@@ -18,10 +18,7 @@ def serve(
     strong: Annotated[str | None, Option(metavar="MODEL", help="Your strong model.")] = None,
     base_url: Annotated[
         str | None,
-        Option(
-            metavar="URL",
-            help="Where both are served, if not by their makers. Its key: PROBEROUTE_BACKEND_API_KEY.",
-        ),
+        Option(metavar="URL", help="Their host, if not their makers. Its key: PROBEROUTE_BACKEND_API_KEY."),
     ] = None,
     learn: Annotated[
         float | None,
@@ -76,13 +73,13 @@ def route(
     """Explain one decision. No backend is called."""
     from proberoute.backends.embedded.config import embedded_config
     from proberoute.lab.explain import print_decision
-    from proberoute.router.router import Router
+    from proberoute.router.config import load_config
 
-    router = Router.from_config(config or embedded_config("http://127.0.0.1"), route)
+    settings = load_config(config) if config else embedded_config("http://127.0.0.1")
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-    messages = [{"role": "user", "content": prompt}]
-    print_decision(router, [{"role": "system", "content": system}, *messages] if system else messages)
+    instructions = [{"role": "system", "content": system}] if system else []
+    print_decision(settings, route, [*instructions, {"role": "user", "content": prompt}])
 
 
 def batch(

@@ -3,9 +3,15 @@
 from collections.abc import Iterator
 
 from proberoute.lab.terminal import figures_table, plain_console
+from proberoute.learn.versions import History
 from proberoute.probes.conversation import Messages, instructions_of, scoring_text
+from proberoute.probes.errors import ConfigError
+from proberoute.router.config import RouterConfig
 from proberoute.router.plan import Plan
 from proberoute.router.router import Router
+from proberoute.router.routes import load_route
+from proberoute.store.database import StoreError
+from proberoute.store.reading import Window, reading
 
 _SHOWN_CHARS = 600
 _REASONS = {
@@ -15,7 +21,26 @@ _REASONS = {
 }
 
 
-def print_decision(router: Router, messages: Messages) -> None:
+def print_decision(whole: RouterConfig, route: str, messages: Messages) -> None:
+    config, probe = load_route(whole, route)
+    router, say = Router.of(config, probe), plain_console().print
+    if not config.learn:
+        _print_plan(router, messages)
+        say(router.summary)
+        return
+    try:  # a route that learns never decides by the probe in its config
+        with reading(whole.store, Window()) as connection:
+            learned, standing = History(connection, route).in_use(config, probe.server)
+    except (StoreError, ConfigError) as error:
+        learned, standing = None, f"There is no learned version to show: {error}."
+    if learned:
+        _print_plan(learned, messages)
+    else:
+        say(f"Backend: {router.names[router.reference]} (learning: no saving is proven)")
+    say(standing)
+
+
+def _print_plan(router: Router, messages: Messages) -> None:
     say, plan = plain_console().print, router.route(messages)
     say(f"Backend: {plan.backend} ({plan.reason}: {_REASONS[plan.reason]})")
     if plan.candidates:
@@ -31,7 +56,6 @@ def print_decision(router: Router, messages: Messages) -> None:
             say("\n".join(_steps_in_words(router, plan)))
         elif chosen is not best and best.cost_usd:
             say(f"Expected saving: {1 - chosen.cost_usd / best.cost_usd:.0%} of {best.name}'s cost.")
-    say(router.summary)
 
 
 def _shortened(text: str) -> str:

@@ -70,6 +70,15 @@ class History:
         assert self._state.learning
         return self._state.learning
 
+    def in_use(self, config: RouterConfig, server: EncoderServer | None) -> tuple[Router | None, str]:
+        """The router that the gateway decides by, or None where the reference answers; and why, in words."""
+        version, findings = self._learning.version, self._state.findings
+        words = self._learning.in_words(findings, time.time())
+        if not version or findings.is_broken:
+            return None, words
+        probe = load_version(self._connection, self._evidence, version, server)
+        return router_of(config, probe.heads[0], probe), words
+
     def as_text(self) -> str:
         lines = [
             f"{utc(each.time)}  {each.version:7}  {each.kind.replace('_', ' '):11}  "

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import chdir, closing
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -72,6 +73,7 @@ def make_journal(url):
     command(*COLLECT)
     with closing(Journal(Path("results.answers.sqlite"))) as journal:
         journal.put(CALL_WITH_LOGPROBS, KEPT)
+        journal.put(replace(CALL_WITH_LOGPROBS, sample=1), replace(KEPT, mean_logprob=-0.25))
         journal.put_lost_call(0.25)
         return journal.spent_usd()
 

@@ -17,6 +17,11 @@ IS_CHEAP = pl.col("model") == "cheap"
 NOTHING = Figure(0, 0, 0)
 
 
+@pytest.fixture(autouse=True)
+def few_draws(monkeypatch):
+    monkeypatch.setattr("proberoute.learn.fitting.bootstrap._MOST_DRAWS", 200)
+
+
 def backend(evaluation, name):
     return next(each for each in evaluation.backends if each.name == name)
 

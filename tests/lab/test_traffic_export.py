@@ -10,7 +10,7 @@ from benchmarks.scored_traffic import tables_of
 from benchmarks.scored_traffic_world import World
 from proberoute.lab.tables import read_prompts, read_results
 from proberoute.lab.tables.writing import write_table
-from proberoute.lab.traffic.prompts import as_chat
+from proberoute.lab.traffic import as_chat
 from proberoute.lab.train import training_examples
 from proberoute.probes.errors import TableError
 from tests.lab.traffic_cases import NOW, Traffic, request

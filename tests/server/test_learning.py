@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from proberoute.cli.app import app
+from proberoute.lab.explain import print_decision
 from proberoute.learn.labels import Label
 from proberoute.learn.monitor import labelling, pace
 from proberoute.learn.monitor.learner import Learner
@@ -90,11 +91,18 @@ def versions(rig, *arguments):
     )
 
 
+def explained(rig, capsys):
+    """What `proberoute route` says of an easy prompt."""
+    print_decision(rig._service.gateway.config, "auto", [{"role": "user", "content": EASY}])
+    return capsys.readouterr().out
+
+
 def test_it_starts_at_the_reference_then_serves_what_it_proved_and_retreats_and_returns(
-    learning, judge, sync, tmp_path
+    learning, judge, sync, tmp_path, capsys
 ):
     rig = learning()
     assert route_of(rig.ask(EASY)) == ("strong", "learning")
+    assert "Backend: strong (learning" in explained(rig, capsys)
     send(rig, sync, PROMPTS)
     assert len(rig.strong.seen) == len(rig.cheap.seen) == 101  # what was served is not asked again
     replica = learning(beside=rig)
@@ -114,6 +122,8 @@ def test_it_starts_at_the_reference_then_serves_what_it_proved_and_retreats_and_
         sum(row["cost_usd"] for row in rig.rows(spot_checks))
     )
 
+    said = explained(rig, capsys)
+    assert "Backend: cheap (routed" in said and "Version 1 is proven" in said
     assert "Wrote version 1" in versions(rig, "--out", tmp_path / "probe").output
     assert load_probe(tmp_path / "probe").heads == ("strong", "cheap")
     assert "paused after a rollback" in versions(rig, "--roll-back", 0).output
@@ -126,6 +136,7 @@ def test_it_starts_at_the_reference_then_serves_what_it_proved_and_retreats_and_
     sync(rig).learner._fit_after = float("inf")
     eventually(lambda: send(rig, sync, [EASY] * 10).is_retreating)
     assert route_of(rig.ask(EASY)) == ("strong", "retreat")
+    assert "Backend: strong" in explained(rig, capsys)
     assert state_of(rig).learning.labels < 15 and state_of(rig).learning.saving == 0
     judge.cheap_can_add = True
     eventually(lambda: not send(rig, sync, [EASY] * 10).is_retreating)

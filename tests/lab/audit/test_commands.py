@@ -25,6 +25,7 @@ def rig(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("proberoute.probes.spec.pin_encoder", lambda *_: SPEC)
     monkeypatch.setattr("proberoute.lab.collect.caller.ATTEMPTS", 1)
+    monkeypatch.setattr("proberoute.lab.audit.crossing.DRAWS", 100)
     with running_rig(tmp_path) as rig:
         yield rig
 

@@ -40,6 +40,24 @@ def test_results_hold_the_same_prompts_as_their_input(rig, extension):
     assert (after.ids, after.messages, after.references) == (before.ids, before.messages, ["4", "4"])
 
 
+def test_plans_get_how_each_answer_ended_and_its_logprob_also_from_the_journal(rig):
+    def reply(body):
+        whole, is_cheap = completion("4"), body["model"] == "cheap"
+        if is_cheap:
+            whole["choices"][0]["logprobs"] = {"content": [{"logprob": -1}, {"logprob": -2}]}
+        whole["choices"][0]["finish_reason"] = "stop" if is_cheap else "length"
+        return whole
+
+    # These two columns are of an earlier run's answer, and must not pass for the new ones'.
+    rig.write([{"prompt": "2 + 2?", "reference": 4, "finish_reason": "old", "mean_logprob": -9}])
+    rig.reply = reply
+    for _ in range(2):
+        table = rig.collect(grader="exact")
+        assert table.select("finish_reason", "mean_logprob").rows() == [("stop", -1.5), ("length", None)]
+    responses = read_results(rig.out, responses=True).responses
+    assert (responses.text.tolist(), responses.mean_logprob[0, 0], len(rig.calls)) == ([["4", ""]], -1.5, 2)
+
+
 def test_a_batch_request_keeps_its_settings_and_takes_the_backends_model(rig):
     body = {"model": "gpt-4", "messages": [{"role": "user", "content": "Hi"}], "top_p": 0.5, "stream": True}
     rig.write([{"custom_id": "r1", "url": "/v1/chat/completions", "body": body, "reference": 4}])

@@ -130,7 +130,7 @@ def test_ctrl_c_keeps_the_answers_in_flight(rig):
 
 
 def test_a_full_disk_stops_the_spending_with_one_message(rig):
-    rig.write_sums(2000)
+    rig.write_sums(300)
     limited = ["sh", "-c", 'ulimit -f 400 && exec "$@"', "sh", *rig.command("--concurrency", 10)]
     errors = subprocess.run(limited, capture_output=True, text=True).stderr
     assert errors.startswith("error: cannot keep answers in")

@@ -1,1 +1,0 @@
-"""What the gateway recorded, as tables to learn from."""
