@@ -47,17 +47,17 @@ class Cells:
         plain = typed.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
         return words.replace(typed, plain.str.strip_chars_end(". "))
 
-    def numbers(self, name: str, highest: float = math.inf) -> pl.Series:
-        """A column of numbers from zero up, null where a cell is empty."""
+    def numbers(self, name: str, lowest: float = 0, highest: float = math.inf) -> pl.Series:
+        """A column of numbers, null where a cell is empty."""
         column = self.column(name)
         if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
             numbers = column.cast(pl.Float64)
         else:
             numbers = self._parse_numbers(name)
-        fits = (numbers.is_between(0, highest) & numbers.is_finite()) | numbers.is_nan()
-        wanted = "of 0 or more" if math.isinf(highest) else f"from 0 to {highest:g}"
+        fits = (numbers.is_between(lowest, highest) & numbers.is_finite()) | numbers.is_nan()
+        wanted = "" if lowest < 0 else " of 0 or more" if math.isinf(highest) else f" from 0 to {highest:g}"
         bad = column.is_not_null() & ~fits.fill_null(False)
-        self.refuse(bad, name, f"give a number {wanted}, or leave it empty")
+        self.refuse(bad, name, f"give a number{wanted}, or leave it empty")
         return numbers.fill_nan(None)
 
     def refuse(self, bad: pl.Series, name: str, advice: str) -> None:
@@ -74,7 +74,7 @@ class Cells:
         return pl.repeat(None, self.table.height, dtype=pl.Null, eager=True).alias(name)
 
     def _parse_numbers(self, name: str) -> pl.Series:
-        text = self.spellings(name).str.replace_all(r"[\s'’$]", "")
+        text = self.spellings(name).str.replace_all(r"[\s'’$]", "").str.replace("−", "-")
         if name == "score":
             text = text.replace(VERDICTS)
         if name.endswith("_tokens"):

@@ -117,7 +117,7 @@ def _first_responses(cells: Cells, places: list[pl.Series]) -> pl.DataFrame:
         cells.texts("response").set(is_cut, ""),
         score,
         cells.numbers("output_tokens").set(is_mean, None),
-        cells.words("mean_logprob").cast(pl.Float64, strict=False).clip(-100, 0),
+        cells.numbers("mean_logprob", lowest=-np.inf).clip(-100, 0),
     ]
     rows = pl.DataFrame([*places, *columns]).drop_nulls(["model", "score"])
     return rows.sort(pl.col("response").is_null(), maintain_order=True).unique(["id", "model"], keep="first")

@@ -250,3 +250,12 @@ def test_a_name_is_one_name_however_its_accents_are_stored(tmp_path):
         name=apart, labels=1, accuracy=1, mean_output_tokens=1, max_output_tokens=1, measured_lengths=True
     )
     assert [*read_prices(prices), backend.head, head.name] == [composed] * 3
+
+
+def test_a_logprob_is_read_like_any_number_and_never_dropped_in_silence(tmp_path):
+    path, header = tmp_path / "results.csv", "prompt;model;score;mean_logprob\n"
+    path.write_text(f"{header}A;m;1;-0,75\nB;m;1;−1,5\n", encoding="utf-8")
+    assert read_results(path, responses=True).responses.mean_logprob.tolist() == [[-0.75], [-1.5]]
+    path.write_text(f"{header}A;m;1;(0,75)\n")
+    with pytest.raises(TableError, match="row 2: mean_logprob is"):
+        read_results(path, responses=True)
