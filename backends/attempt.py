@@ -29,8 +29,8 @@ from proberoute.backends.state import State
 from proberoute.backends.stream import EventReader
 from proberoute.backends.transcript import Transcript
 from proberoute.backends.translate.events import TranslatedEvents, in_clients_form, untranslatable
+from proberoute.backends.translate.reply import ReplyWriter
 from proberoute.backends.translate.request import UntranslatableError
-from proberoute.backends.translate.translation import TranslatedReply
 from proberoute.backends.usage import Usage
 
 HOLD_S = 3  # how long a stream's events wait for its first words, in case a fault follows them
@@ -75,7 +75,7 @@ class Attempt(Call):
     events: EventReader | None = None  # None: the reply is not a stream
     content = b""  # a plain reply, as the client gets it
     is_discarded = False  # the plan threw its answer away
-    translated: TranslatedReply | None = None  # None: the backend speaks the client's API
+    translated: ReplyWriter | None = None  # None: the backend speaks the client's API
     _shown_usage: Usage | None = None
     _first_words_at: float | None = None
     _reported: Usage | None = None  # kept once it can change no more
@@ -103,7 +103,7 @@ class Attempt(Call):
         try:
             sent = await work_on(request.size_bytes, prepare)
             self.sent = sent._replace(content=b"")  # a failed attempt outlives its call, and must not keep it
-            self.translated = TranslatedReply(sent.translation) if sent.translation else None
+            self.translated = sent.translation.reply() if sent.translation else None
             query = "" if self.translated else request.query
             kind = await self._send("POST", self.api.path, sent.content, sent.headers, query)
             if self.status < 300 and ("event-stream" in kind or (request.streams and "json" not in kind)):
@@ -328,7 +328,7 @@ class Attempt(Call):
         if not self.translated:
             return EventReader(request, self.api, deployment, reading, hides_usage)
         return TranslatedEvents(
-            request, deployment, reading, self.translated, lambda: self._shown_usage or self.usage
+            request, self.api, deployment, reading, self.translated, lambda: self._shown_usage or self.usage
         )
 
     async def _next_chunk(self) -> bytes:

@@ -191,7 +191,6 @@ class ChatReader:
         self._call_keys: dict[Hashable, Hashable] = {}
 
     def read(self, event: Json) -> None:
-        """A whole reply, or one event."""
         reply = self._reply
         for choice in event.get("choices") or ():
             reply.begin(event.get("id"), event.get("model"))

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from proberoute.backends.apis.api import Reading
+from proberoute.backends.apis.api import Api, Reading
 from proberoute.backends.client import Deployment, json_object
 from proberoute.backends.errors import HttpError
 from proberoute.backends.faults import BackendFault, broken_reply
 from proberoute.backends.request import ModelRequest
 from proberoute.backends.stream import EventReader, event_data
+from proberoute.backends.translate.reply import ReplyWriter
 from proberoute.backends.translate.request import UntranslatableError
-from proberoute.backends.translate.translation import TranslatedReply
 from proberoute.backends.usage import Usage
 
 # Agents shorten their history on this error. Claude Code knows it by its words, and Codex by its code.
@@ -22,12 +22,13 @@ class TranslatedEvents(EventReader):
     def __init__(
         self,
         request: ModelRequest,
+        api: Api,
         deployment: Deployment,
         reading: Reading,
-        reply: TranslatedReply,
+        reply: ReplyWriter,
         usage: Callable[[], Usage],
     ) -> None:
-        super().__init__(request, reply.backend_api, deployment, reading, hides_usage=True)
+        super().__init__(request, api, deployment, reading, hides_usage=True)
         self._reply, self._usage = reply, usage
         self._is_finished = self._owes_last_events = False
 
@@ -46,7 +47,7 @@ class TranslatedEvents(EventReader):
         reply = self._reply
         if self.fault:
             self._is_finished, self.fault = True, in_clients_form(self.fault, self._request)
-            self.held.append(reply.error_events(self.fault.as_object()))
+            self.held.append(reply.error_events(self._request.api, self.fault.as_object()))
             return
         try:
             data = event_data(event)

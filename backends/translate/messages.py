@@ -233,7 +233,6 @@ class MessagesReader:
         self._signature = ""
 
     def read(self, event: Json) -> None:
-        """A whole reply, or one event."""
         kind = event.get("type")
         if kind == "content_block_delta":
             self._read_block(event["index"], event["delta"])

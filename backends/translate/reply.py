@@ -6,15 +6,22 @@ block wait until the one before it is whole, so interleaved tool calls come out 
 
 import json
 import time
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
-from proberoute.backends.apis.api import Json
+from proberoute.backends.apis.api import Api, Json
 from proberoute.backends.client import encode_json
 from proberoute.backends.state import State
-from proberoute.backends.translate.request import PORTABLE_NAME, NeutralRequest, Tool, UntranslatableError
+from proberoute.backends.translate.request import (
+    ODD_SHAPE,
+    PORTABLE_NAME,
+    NeutralRequest,
+    Tool,
+    UntranslatableError,
+)
 from proberoute.backends.translate.seals import new_id
 from proberoute.backends.usage import Usage
 
@@ -52,10 +59,18 @@ class Block:
         return Block(self.kind, call_id=self.call_id, name=self.name)
 
 
+class Reader(Protocol):
+    def read(self, event: Json) -> None:
+        """Report the pieces of a whole reply, or of one event, to a ReplyWriter."""
+
+
 class ReplyWriter(ABC):
-    def __init__(self, request: NeutralRequest, body: Json) -> None:
+    def __init__(
+        self, request: NeutralRequest, body: Json, reader: Callable[["ReplyWriter"], Reader]
+    ) -> None:
         """`body` is the client's own."""
         self.request, self.body = request, body
+        self._read = reader(weakref.proxy(self)).read  # a cycle would keep a large answer until a collection
         self.id, self.model, self.created = "", "", int(time.time())
         self.ending: Ending = "stop"
         self.stop_sequence: str | None = None
@@ -106,11 +121,15 @@ class ReplyWriter(ABC):
 
     # What the gateway asks for.
 
-    def take_events(self) -> bytes:
-        events, self._events = self._events, []
-        return b"".join(events)
+    def feed(self, event: Json) -> bytes:
+        """Takes one event, or a whole reply. Gives the events for the client that it brings."""
+        try:
+            self._read(event)
+        except ODD_SHAPE:
+            raise UntranslatableError("a field of an unexpected shape") from None
+        return self._take_events()
 
-    def finish(self, odd_ending: str | None) -> None:
+    def finish(self, odd_ending: str | None = None) -> bytes:
         """No more pieces will come. An ending that the client's API cannot name is not made a good one."""
         if odd_ending and self.ending == "stop" and not any(each.kind == "refusal" for each in self.blocks):
             raise UntranslatableError(f"the ending {odd_ending!r}")
@@ -122,13 +141,20 @@ class ReplyWriter(ABC):
         if self._calls and self.ending == "stop":
             self.ending = "tool_calls"
         self._advance(to_the_end=True)
+        return self._take_events()
+
+    def error_events(self, api: Api, error: Json) -> bytes:
+        self._events.append(api.error_event(error, self.events_written))
+        self.events_written += 1
+        self.write_failure(error)
+        return self._take_events()
 
     def last_bytes(self, usage: Usage) -> bytes:
         """The stream's last events, or the whole of a plain reply."""
         if not self.request.streams:
             return encode_json(self.whole(usage))
         self.write_end(usage)
-        return self.take_events()
+        return self._take_events()
 
     # What each API writes.
 
@@ -160,6 +186,10 @@ class ReplyWriter(ABC):
 
     def tool_of(self, block: Block) -> Tool:
         return self.request.tools.get(block.name) or Tool(block.name, "", None)
+
+    def _take_events(self) -> bytes:
+        events, self._events = self._events, []
+        return b"".join(events)
 
     def _check_call(self, block: Block) -> None:
         if self.ending == "length" or self.tool_of(block).kind == "custom":

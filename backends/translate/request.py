@@ -17,6 +17,8 @@ OPENAI_FIELDS = {"model", "stream", "stream_options", "tools", "tool_choice", "p
 OPENAI_FIELDS |= {"temperature", "top_p"}
 OPENAI_BOOKKEEPING = {"user", "safety_identifier", "metadata", "store", "service_tier", "prompt_cache_key"}
 OPENAI_BOOKKEEPING |= {"prompt_cache_retention", "prompt_cache_options"}
+# A body has whatever shape its sender gave it.
+ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _ONE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 

@@ -210,7 +210,6 @@ class ResponsesReader:
         self._done: set[Hashable] = set()
 
     def read(self, event: Json) -> None:
-        """A whole reply, or one event."""
         reply, kind, index = self._reply, event.get("type"), event.get("output_index", 0)
         if kind in _DELTA_KINDS:
             self._streamed.add(index)

@@ -77,7 +77,7 @@ def _facts(setup: Setup) -> Iterator[str]:
             yield f"Route {route_summary(setup, name)}"
         indent = "  " if config.routes else ""
         facts = tuple(_route_facts(setup, name, own))
-        if (first := said.setdefault(facts, name)) != name and not own.labelling:  # daily caps add up
+        if (first := said.setdefault(facts, name)) != name:
             facts = (f"As for {first}.",)
         yield from (indent + fact for fact in facts)
     yield from (f"Key {key_summary(key)}" for key in setup.named_keys)

@@ -10,7 +10,7 @@ import pytest
 
 from proberoute.backends.stream import EventSplitter, event_data
 from proberoute.backends.translate.request import UntranslatableError
-from proberoute.backends.translate.translation import TranslatedReply, Translation
+from proberoute.backends.translate.translation import Translation
 from proberoute.backends.usage import Usage
 from tests.backends.agent_requests import SCHEMA, claude_code, codex
 from tests.server.mock_backend import answer, stream
@@ -40,9 +40,7 @@ def call(index, arguments, name=None, call_id=None, **fields):
 
 
 def passed_back(events, backend_api, client_api, streams=True, body=None):
-    reply = TranslatedReply(
-        Translation((body or ASKED[client_api]) | {"stream": streams}, client_api, backend_api)
-    )
+    reply = Translation((body or ASKED[client_api]) | {"stream": streams}, client_api, backend_api).reply()
     return b"".join(map(reply.feed, events)) + reply.finish() + reply.last_bytes(USAGE)
 
 
@@ -178,7 +176,7 @@ def test_a_messages_stream_has_one_block_open_at_a_time():
 
 
 def test_pieces_are_sent_on_as_they_come():
-    reply = TranslatedReply(Translation(ASKED["messages"] | {"stream": True}, "messages", "chat"))
+    reply = Translation(ASKED["messages"] | {"stream": True}, "messages", "chat").reply()
     assert b"Hel" in reply.feed(chunk(content="Hel"))
     assert b"first" in reply.feed(call(0, '{"cmd": "first"}', "run", "a"))
     assert b"sec" in reply.feed(call(1, '{"cmd": "sec', "run", "b"))
