@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, column, func, literal_column, or_, select, text
+from sqlalchemy import Connection, Select, column, func, literal_column, or_, select, text
 
 from proberoute.store.clock import HOUR_S
 from proberoute.store.reading import Window
@@ -65,7 +65,9 @@ def _read(connection: Connection, window: Window, span_s: int, keys: dict[str, s
     if not parts:
         return []
     given = text(" UNION ALL ".join(parts)).columns(column("client"), column("key_name")).subquery("given")
-    query = select(*(literal_column(sql).label(name) for name, sql in keys.items()), text(ADDED_UP))
+    query: Select[Any] = select(
+        *(literal_column(sql).label(name) for name, sql in keys.items()), text(ADDED_UP)
+    )
     query = query.select_from(given).where(*window.whose(given)).group_by(*keys)
     return [
         dict(row) for row in connection.execute(query.having(text("SUM(requests + checks) > 0"))).mappings()
