@@ -76,6 +76,7 @@ class Leases:
         self._day = ""  # that the leases are good for
         self._held: Counter[Scope] = Counter()
         self._waiting: dict[Hold, None] = {}  # in order of arrival
+        self._undercounted: Hold | None = None  # it holds only its key's share of the total
         self._elsewhere: dict[Scope, float] = {}  # the leases of other processes
         self._lost: dict[tuple[str, Scope], float] = {}  # those of dead ones, by day and by month
         self._saved: dict[Scope, float] = {}
@@ -121,6 +122,8 @@ class Leases:
         with self._spend.lock:
             self._held.subtract(hold.taken)
             self._waiting.pop(hold, None)
+            if hold is self._undercounted:
+                self._undercounted = None
         if hold.verdict == "admitted":  # it had to ask, so room may be short, here or at another process
             self._hurry()
 
@@ -199,16 +202,21 @@ class Leases:
         hold.obstacle, share_usd = None, hold.usd
         for limit in hold.limits:
             left, surely_left, held = self._room(limit, spent)
+            # Many small shares could hide many large bills. So after the first, each must fit in full.
+            must_fit = limit.client is None and share_usd < hold.usd and self._undercounted is not None
+            share_usd = hold.usd if must_fit else share_usd
             usd = amounts[limit.client] = share_usd if limit.client is None else hold.usd
             if usd >= left and surely_left <= 0:
                 hold.obstacle = limit
                 return "used_up"
-            if held + usd >= left and 2 * held >= surely_left:
+            if held + usd >= left and (must_fit or 2 * held >= surely_left):
                 hold.obstacle = hold.obstacle or limit
             if limit.client is not None:  # a key holds back no more of the total than is left of its own cap
                 share_usd = min(share_usd, max(left - self._held[limit.client] / _NANO, 0))
         if hold.obstacle is None:
             self._add(hold, amounts)
+            if amounts.get(None, hold.usd) < hold.usd:
+                self._undercounted = hold
             return "admitted"
         now = time.monotonic()
         if spent[hold.obstacle] != hold.moved[0]:

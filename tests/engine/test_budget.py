@@ -169,6 +169,14 @@ def test_a_key_takes_no_more_of_the_total_than_its_own_cap(start):
     assert budget.spent_usd(budget.limits[0]) == pytest.approx(1.5)
 
 
+def test_many_keys_whose_one_answer_passes_their_own_cap_stay_near_the_total(start):
+    keys = [ClientKey(f"{at:02}" * 32, ()) for at in range(40)]
+    caps = {"total": {"day_usd": 1}, "each_key": {"day_usd": 0.01}}
+    budget = Budget(parse_config({"backends": BACKENDS, "caps": caps}, "test").caps, keys, start()._store)
+    results = together(*(ask(budget, 0.3, 0.3, key.client, seconds=0.05) for key in keys))
+    assert 0.9 <= billed(results) <= 2 + 0.3
+
+
 def test_a_request_that_is_cancelled_while_it_waits_holds_nothing(start):
     budget = start(total={"day_usd": 1})
 
