@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
@@ -18,6 +18,7 @@ from proberoute.backends.client import (
     Call,
     Deployment,
     Json,
+    Tap,
     encode_json,
     json_object,
 )
@@ -128,7 +129,6 @@ class Attempt(Call):
         try:
             while self.events and not (self.is_over or self.fault or enough()):
                 chunk = await self._next_chunk()
-                self._heard_at = time.monotonic()
                 self._held_bytes += len(chunk)
                 if self._held_bytes > MAX_HELD_BYTES:
                     raise broken_reply(self.deployment, f"over {MAX_HELD_BYTES // 2**20} MB of it were held")
@@ -136,7 +136,7 @@ class Attempt(Call):
                 self._held_chunks.append(chunk)
                 self._feed(chunk)
                 if self.reading.has_text and not self._first_words_at:
-                    self._first_words_at = self._heard_at
+                    self._first_words_at = time.monotonic()
                 if self.events.fault:  # another backend may take over, so its last events are not waited for
                     self.fault = self.events.fault
                     return
@@ -176,34 +176,36 @@ class Attempt(Call):
         """Hand on the events that were held, and the rest as they come."""
         events, redact = self.events, self.deployment.redact_answer
         answer = self.answer if self.request.keeps_text else None
-        assert events
+        assert events and self._response
+        has_room = True
 
-        def write_held() -> bool:
-            if self.state:
-                on_state()  # before the client can use it
-            return outlet.write(events.take_held())
-
-        def pass_on(chunk: bytes) -> bool:
+        def pass_on_text(chunk: bytes) -> bool:
+            nonlocal has_room
+            if not (has_room and events.skims(chunk)):
+                return False
             if answer:
                 answer.add_chunk(chunk)
-            if events.skims(chunk):
-                return outlet.write(redact(chunk))
-            self._feed(chunk)
-            return write_held() and not events.has_ended
+            has_room = outlet.write(redact(chunk))
+            return True
 
-        write_held()
-        while not self.is_over:
+        tap = Tap(self._response, pass_on_text, self.deployment.config.timeout_s)
+        while True:
+            if self.state:
+                on_state()  # before the client can use it
+            outlet.write(events.take_held())
+            if self.is_over:
+                return
             await outlet.wait_for_room()
+            has_room = True
             try:
-                if events.has_ended:
-                    pass_on(await self._next_chunk())
-                else:
-                    await self._pump(pass_on)
+                chunk = await self._next_chunk(tap)
+                if answer:
+                    answer.add_chunk(chunk)
+                self._feed(chunk, may_skim=True)
                 if self.is_over:  # too late to move up, but it is no saving, and later prompts can
                     self._check_ending()
             except _ERRORS as error:
                 self._fail(error)
-                write_held()
 
     async def wait_for_usage(self) -> None:
         """The client has left. If the answer was all written, its usage is only a moment away."""
@@ -331,19 +333,22 @@ class Attempt(Call):
             request, self.api, deployment, reading, self.translated, lambda: self._shown_usage or self.usage
         )
 
-    async def _next_chunk(self) -> bytes:
-        """Empty when no more will come."""
+    async def _next_chunk(self, tap: Tap | None = None) -> bytes:
+        """Empty when no more will come. Until it comes, the `tap` may take others."""
         if self._body.is_eof() or not (self.events and self.events.has_ended):
-            return await self._body.readany()
+            if chunk := self._body.read_nowait():
+                return chunk
+            with tap or nullcontext():
+                return await self._body.readany()
         with suppress(*NETWORK_ERRORS):  # a TimeoutError is one
             async with asyncio.timeout(_AFTER_THE_END_S):
                 return await self._body.readany()
         return b""
 
-    def _feed(self, chunk: bytes) -> None:
+    def _feed(self, chunk: bytes, may_skim: bool = False) -> None:
         assert self.events
         if chunk:
-            self.events.feed(chunk)
+            self.events.feed(chunk, may_skim)
         else:
             self.is_over, self._ended = True, time.monotonic()
             self.events.close()

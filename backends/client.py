@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
-from typing import Any, ClassVar
+from typing import Any, cast
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import aiohttp
@@ -165,7 +165,7 @@ class Call:
 
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
-        self._started = self._heard_at = time.monotonic()
+        self._started = time.monotonic()
 
     @property
     def seconds(self) -> float:
@@ -182,7 +182,7 @@ class Call:
     ) -> str:
         """Returns the reply's content type, once its headers have come."""
         response = self._response = await self.deployment.send(method, path, content, headers, query)
-        self.status, self._body, self._heard_at = response.status, response.content, time.monotonic()
+        self.status, self._body = response.status, response.content
         redact = self.deployment.redact_answer if self.status < 300 else self.deployment.redact
         lowered = [(name.lower(), value) for name, value in response.raw_headers]
         self.headers = [(name, redact(value)) for name, value in lowered if not name.startswith(_KEPT_BACK)]
@@ -194,47 +194,6 @@ class Call:
             memory.take(2 * len(chunk) + weight_of(chunk))
             content.write(chunk)
         return content.getvalue()
-
-    async def _pump(self, take: Callable[[bytes], bool]) -> None:
-        """Hand `take` some more of the body, and b"" at its end. It returns whether it has room for more."""
-        chunk = self._body.read_nowait()
-        if not (chunk or self._body.is_eof()):
-            try:
-                chunk = await self._tap(take)
-            except TimeoutError:
-                if time.monotonic() - self._heard_at >= self.deployment.config.timeout_s:
-                    raise
-                return
-        self._heard_at = time.monotonic()
-        take(chunk)
-
-    async def _tap(self, take: Callable[[bytes], bool]) -> bytes:
-        """Have the socket's callback give each chunk to `take`, while this waits for the end or a timeout.
-
-        A paced stream would otherwise spend a third of its CPU time on waking a task and setting a timer.
-        """
-        body = self._body
-
-        def on_chunk(chunk: bytes) -> None:
-            self._heard_at = time.monotonic()
-            try:
-                if take(chunk):
-                    return
-                if not waiting.expired():
-                    waiting.reschedule(0)
-            except Exception as error:
-                body.set_exception(error)
-            _TappedBody.leave(body)
-
-        if self._response and (connection := self._response.connection) and connection.protocol:
-            connection.protocol.read_timeout = None  # aiohttp sets it again for the next call
-        left_s = self._heard_at + self.deployment.config.timeout_s - time.monotonic()
-        async with asyncio.timeout(left_s) as waiting:
-            _TappedBody.enter(body, on_chunk)
-            try:
-                return await body.readany()
-            finally:
-                _TappedBody.leave(body)
 
     def _fail(self, error: Exception) -> None:
         """Note one of CALL_ERRORS as this call's fault."""
@@ -249,26 +208,45 @@ class Call:
         self.close()
 
 
-class _TappedBody(aiohttp.StreamReader):
-    """A body whose chunks go to a function, not to its buffer. aiohttp has no hook for that, so a body
-    takes on this class while it is tapped."""
+class Tap:
+    """Offers a stream's chunks to `take` straight from the socket, ahead of aiohttp.
 
-    __slots__ = ()
-    _taps: ClassVar[dict[aiohttp.StreamReader, Callable[[bytes], None]]] = {}
+    Most of a paced stream's CPU time would otherwise go on aiohttp's parser and timer, and on waking a task.
+    A stream that lacks some whole HTTP chunks is still a valid one, so aiohttp reads what is not taken.
+    """
 
-    @classmethod
-    def enter(cls, body: aiohttp.StreamReader, take: Callable[[bytes], None]) -> None:
-        body.__class__, cls._taps[body] = cls, take
+    def __init__(
+        self, response: aiohttp.ClientResponse, take: Callable[[bytes], bool], timeout_s: float
+    ) -> None:
+        self._take, self._longest_s, self._until = take, timeout_s / 100, 0.0
+        if response.connection and (transport := response.connection.transport):
+            self._protocol = cast(asyncio.Protocol, transport.get_protocol())
+            transport.set_protocol(cast(asyncio.Protocol, self))
+            response.content.on_eof(lambda: self._leave(transport))  # before another call uses it
 
-    @classmethod
-    def leave(cls, body: aiohttp.StreamReader) -> None:
-        body.__class__ = aiohttp.StreamReader
-        cls._taps.pop(body, None)
+    def __enter__(self) -> None:
+        """Open it, once all that aiohttp has read has been handed on."""
+        # aiohttp must see a chunk now and then, since it times the backend's silence.
+        self._until = time.monotonic() + self._longest_s
 
-    def feed_data(self, data: bytes, size: int = 0) -> bool:
-        if data:
-            self._taps[self](data)
-        return False
+    def __exit__(self, *_: object) -> None:
+        self._until = 0
+
+    def data_received(self, data: bytes) -> None:
+        size, _, rest = data.partition(b"\r\n")
+        chunk = rest[:-2]
+        is_one_chunk = size.lower() == b"%x" % len(chunk) and rest[-2:] == b"\r\n"
+        if not (is_one_chunk and time.monotonic() < self._until and self._take(chunk)):
+            self._until = 0  # or later chunks would overtake this one
+            self._protocol.data_received(data)
+
+    def __getattr__(self, name: str) -> Any:
+        """All else that happens to the connection is for aiohttp."""
+        return getattr(self._protocol, name)
+
+    def _leave(self, transport: asyncio.Transport) -> None:
+        if not transport.is_closing():
+            transport.set_protocol(self._protocol)
 
 
 def encode_json(body: Any) -> bytes:

@@ -18,6 +18,7 @@ from proberoute.router.config import BackendConfig
 from proberoute.router.known import (
     MISTRAL_ID_LENGTH,
     ApiName,
+    Host,
     claude_version,
     is_mistral,
     is_reasoning_model,
@@ -178,7 +179,7 @@ def adapt_body(backend: BackendConfig, body: Json, api: ApiName = "chat") -> tup
 
     key = "input" if api == "responses" else "messages"
     if isinstance(body.get(key), list):
-        body[key] = _adapt_history(backend, body[key], api)
+        body[key] = _adapt_history(backend, host, body[key], api)
     return body, dropped
 
 
@@ -191,8 +192,8 @@ def _merged(base: Json, changes: Json) -> Json:
     }
 
 
-def _adapt_history(backend: BackendConfig, history: list[Json], api: ApiName) -> list[Json]:
-    if not (backend.developer_role and backend.host.developer_role):
+def _adapt_history(backend: BackendConfig, host: Host, history: list[Json], api: ApiName) -> list[Json]:
+    if not (backend.developer_role and host.developer_role):
         history = [turn | {"role": "system"} if turn.get("role") == "developer" else turn for turn in history]
     if backend.reasoning_history == "strip":
         history = [_without_reasoning(turn) for turn in history if not _is_reasoning(turn)]
@@ -200,7 +201,7 @@ def _adapt_history(backend: BackendConfig, history: list[Json], api: ApiName) ->
         return history
     if backend.reasoning_history == "require":
         history = [_with_reasoning(turn) if turn.get("role") == "assistant" else turn for turn in history]
-    usual = MISTRAL_ID_LENGTH if is_mistral(backend.model) else backend.host.max_tool_id_length
+    usual = MISTRAL_ID_LENGTH if is_mistral(backend.model) else host.max_tool_id_length
     if length := backend.max_tool_id_length or usual:
         history = [_with_short_ids(turn, length) for turn in history]
     return history

@@ -64,13 +64,17 @@ class EventReader:
         """Count a chunk that is one event of text and no more. Most are, and need no further reading."""
         if self._splitter.rest or self._usage_event or not (text := self._match_text(chunk)):
             return False
-        self._reading.seen_tokens += max(1, len(text[1]) / 4)
+        self._reading.seen_tokens += size / 4 if (size := len(text[1])) > 4 else 1
         self.count += 1
         return True
 
-    def feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes, may_skim: bool) -> None:
+        """Skimming does not tell words from reasoning, so it is for an answer that has been chosen."""
         for event in self._splitter.feed(chunk):
-            self._take(event)
+            if may_skim and self.skims(event):
+                self.held.append(self._deployment.redact_answer(event))
+            else:
+                self._take(event)
         if len(self._splitter.rest) > MAX_EVENT_BYTES:
             raise broken_reply(self._deployment, f"one event is over {MAX_EVENT_BYTES // 2**20} MB")
 

@@ -55,7 +55,7 @@ def writing_logs() -> Iterator[None]:
     stop = threading.Event()
 
     def write() -> None:
-        while not stop.wait(0.1) or _lines:
+        while not stop.wait(0.5) or _lines:
             with suppress(OSError):
                 while _lines:
                     data = _lines.popleft()

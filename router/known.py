@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -91,6 +92,7 @@ _SEES = re.compile(
 )
 
 
+@lru_cache(maxsize=1024)
 def known_host(base_url: str) -> Host:
     name = "." + (urlsplit(base_url).hostname or "")
     return next((host for domain, host in _HOSTS.items() if name.endswith("." + domain)), UNKNOWN_HOST)
@@ -101,12 +103,14 @@ def makers_url(model: str) -> str | None:
     return next((url for pattern, url in _MAKERS_URLS.items() if re.match(pattern, model)), None)
 
 
+@lru_cache(maxsize=1024)
 def claude_version(model: str) -> float | None:
     """4.5 for claude-haiku-4-5-20251001, and None for another maker's model."""
     found = _CLAUDE.search(model)
     return float(f"{found[1]}.{found[2] or 0}") if found else None
 
 
+@lru_cache(maxsize=1024)
 def known_efforts(model: str) -> tuple[str, ...] | None:
     """The levels of effort that a model takes, from the lowest. None: it is not known."""
     if version := claude_version(model):
@@ -123,6 +127,7 @@ def known_efforts(model: str) -> tuple[str, ...] | None:
     )
 
 
+@lru_cache(maxsize=1024)
 def known_output_limit(model: str) -> int | None:
     """The most that a cheaper model can be asked to write. Agents ask for what the strong one can."""
     if (version := claude_version(model)) and 4 <= version <= 4.5:
@@ -140,6 +145,7 @@ def takes_verbosity(model: str) -> bool:
     return not _WITHOUT_VERBOSITY.match(model)
 
 
+@lru_cache(maxsize=1024)
 def is_mistral(model: str) -> bool:
     return bool(_MISTRAL.search(model))
 
@@ -157,6 +163,7 @@ def refused_params(model: str, effort: object) -> tuple[str, ...]:
     return "temperature", "top_p", "presence_penalty", "frequency_penalty", "logit_bias"
 
 
+@lru_cache(maxsize=1024)
 def is_reasoning_model(model: str) -> bool:
     """Whether this is one of OpenAI's models that refuse `max_tokens`."""
     return bool(_REASONING.match(model))

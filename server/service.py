@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import re
 
 from starlette.types import Receive, Scope, Send
@@ -19,7 +20,7 @@ from proberoute.server.app import create_app, wrong_method
 from proberoute.server.exchange import Exchange
 from proberoute.server.gate import Rates, is_open_to
 from proberoute.server.gateway import Gateway, Lasting
-from proberoute.server.metrics import Metrics
+from proberoute.server.metrics import SHARED_FOLDER_VARIABLE, Metrics
 from proberoute.server.setup import Setup
 from proberoute.store.store import Store
 
@@ -102,7 +103,8 @@ class Service:
             await asyncio.sleep(1)
             for monitor in self.gateway.monitors.values():
                 monitor.tick()
-            self._refresh_gauges()  # another worker may be the one that is scraped
+            if SHARED_FOLDER_VARIABLE in os.environ:  # another worker may be the one that is scraped
+                self._refresh_gauges()
             if await self._close_finished():
                 gc.unfreeze()  # or the old encoder would stay for good
                 gc.collect()

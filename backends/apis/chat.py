@@ -85,8 +85,8 @@ class ChatApi(Api):
             if not choice.get("index"):
                 message = choice.get("message") or choice["delta"]
                 yield "text", "text", message_text(message) or message.get("refusal")
-                calls = message.get("tool_calls") or [{"function": message.get("function_call")}]
-                for position, call in enumerate(calls):
+                legacy = [{"function": call}] if (call := message.get("function_call")) else ()
+                for position, call in enumerate(message.get("tool_calls") or legacy):
                     # Some servers give every call one id, and some give a streamed call no index.
                     place = position if choice.get("message") else call.get("index", call.get("id", position))
                     called = call.get("function") or call.get("custom") or {}

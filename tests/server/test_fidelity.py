@@ -6,9 +6,11 @@ import threading
 import time
 import zlib
 from functools import partial
+from itertools import chain
 
 import pytest
 
+from proberoute.backends.stream import EventReader
 from tests.server import replies
 from tests.server.cases import chat_reply
 from tests.server.mock_backend import answer, failure, stream
@@ -212,6 +214,23 @@ def test_each_tool_call_reaches_the_client_with_an_id_of_its_own_which_holds_the
         result = {"role": "tool", "tool_call_id": given[1], "content": "4"}
         turns = [user(EASY), assistant(None, tool_calls=[tool_call(given[1])]), result]
         assert route_of(rig.ask(turns)) == ("strong", "tool_loop")
+
+
+def test_only_whole_events_of_text_pass_the_http_client_by(rig, monkeypatch):
+    """However the backend's writes cut the stream, the client gets the same bytes."""
+    parsed, feed = [], EventReader.feed
+    monkeypatch.setattr(EventReader, "feed", lambda *given: (parsed.append(given[1]), feed(*given)))
+    first, alone, cut, *pair = (chunk(content=f"word {at}") for at in range(5))
+    writes = [first, alone, cut[:20], cut[20:], b"".join(pair), chunk("stop") + DONE]
+    heard = [threading.Event() for _ in writes]
+    rig.cheap.will(stream(*chain(*zip(writes, heard, strict=True))))
+    heard[2].set()  # half an event is not relayed
+    with rig.open_stream(model="cheap") as reply:
+        received = b""
+        for piece in reply.iter_raw():
+            received += piece
+            next(each for each in heard if not each.is_set()).set()
+    assert received == b"".join(writes) and alone not in b"".join(parsed)
 
 
 def test_a_stream_reaches_a_reader_that_falls_behind_whole_and_in_order(rig):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proberoute.router import known
+from proberoute.router import config, known
 from tests.server import replies
 from tests.server.cases import chat_reply, messages_reply, text_block
 from tests.server.mock_backend import answer, failure, stream
@@ -34,7 +34,7 @@ def test_a_parameter_that_only_the_cheap_model_refuses_moves_the_request_up(rig,
 
 
 def test_a_schema_does_not_go_to_a_host_that_would_ignore_it(start, monkeypatch):
-    monkeypatch.setitem(known._HOSTS, "127.0.0.1", known._HOSTS["api.anthropic.com"])
+    monkeypatch.setattr(config, "known_host", lambda _: known.known_host("https://api.anthropic.com"))
     monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
     rig = start()
     rig.cheap.will(answer(messages_reply(text_block("{}"))[0]), answer(chat_reply(content="{}")[0]))
