@@ -18,14 +18,7 @@ from proberoute.backends.translate.translation import Translation
 from proberoute.backends.usage import Usage
 from proberoute.probes.conversation import person_text
 from proberoute.router.config import BackendConfig, Faults
-from proberoute.router.known import (
-    MEDIA,
-    ApiName,
-    claude_version,
-    is_reasoning_model,
-    known_features,
-    known_output_limit,
-)
+from proberoute.router.known import MEDIA, ApiName, known_model
 from proberoute.router.prices import Price, list_price
 
 SMALLEST_CACHED_PROMPT = 1024  # tokens
@@ -90,13 +83,14 @@ class Backend:
         self.apis = config.apis or config.host.apis
         self.window = config.resolved_context_window() or math.inf
         self._own_output_limit = output_limit(config.params)
-        self._most_output_tokens = known_output_limit(config.model) or math.inf
+        self.known = known_model(config.model)
+        self._most_output_tokens = self.known.output_limit or math.inf
         self.cuts_prompts_at: int | None = None
         self.gives_stream_usage = (
             config.host.stream_usage if config.stream_usage is None else config.stream_usage
         )
         # The reference is where the user's traffic went before, so it is taken to read their media.
-        assumed = known_features(config.model) | (MEDIA if is_reference else frozenset())
+        assumed = self.known.features | (MEDIA if is_reference else frozenset())
         self._refused = {feature for feature, accepted in config.accepts.items() if not accepted}
         self._features = (assumed | set(config.accepts)) - self._refused
         lacking = set() if is_reference else config.host.lacks_in_chat - set(config.accepts)
@@ -221,8 +215,8 @@ class Backend:
     def _translated(self, request: ModelRequest) -> Translation | str:
         body = {name: value for name, value in request.body.items() if name not in self.config.drop}
         # A maker's newer API alone carries its models' reasoning and caching. Elsewhere Chat is the surest.
-        model = self.config.model
-        best = "messages" if claude_version(model) else "responses" if is_reasoning_model(model) else "chat"
+        known = self.known
+        best = "messages" if known.claude_version else "responses" if known.is_openai_reasoner else "chat"
         lost = ""
         for api in sorted(self.apis, key=lambda api: api != best):
             try:

@@ -15,17 +15,7 @@ from proberoute.backends.translate.request import UntranslatableError
 from proberoute.backends.translate.seals import is_ours
 from proberoute.backends.translate.translation import Translation
 from proberoute.router.config import BackendConfig
-from proberoute.router.known import (
-    MISTRAL_ID_LENGTH,
-    ApiName,
-    Host,
-    claude_version,
-    is_mistral,
-    is_reasoning_model,
-    known_efforts,
-    known_output_limit,
-    refused_params,
-)
+from proberoute.router.known import MISTRAL_ID_LENGTH, ApiName, Host, known_model
 
 _API_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")  # they mean nothing in another API
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
@@ -146,9 +136,9 @@ def _ask_for_usage(body: Json, backend: Backend, asks_usage: bool, dropped: list
 def adapt_body(backend: BackendConfig, body: Json, api: ApiName = "chat") -> tuple[Json, list[str]]:
     """A copy of the body as this backend's config, model and host need it, and the parameters that it
     did not get as asked."""
-    model, host = backend.model, backend.host
+    model, host, known = backend.model, backend.host, known_model(backend.model)
     body = {**body, "model": model}
-    renames = {"max_tokens": "max_completion_tokens"} if api == "chat" and is_reasoning_model(model) else {}
+    renames = {"max_tokens": "max_completion_tokens"} if api == "chat" and known.is_openai_reasoner else {}
     renames |= (host.renames if api == "chat" else {}) | backend.rename
     for old, new in renames.items():
         # Messages requires `max_tokens`, so a rename meant for Chat Completions would break it.
@@ -166,14 +156,14 @@ def adapt_body(backend: BackendConfig, body: Json, api: ApiName = "chat") -> tup
     body = _merged(body, params) if params else body
 
     dropped = [name for name in backend.drop if name not in params and body.pop(name, None) is not None]
-    if most := known_output_limit(model):
+    if most := known.output_limit:
         over = [name for name in OUTPUT_LIMITS if isinstance(body.get(name), int) and body[name] > most]
         body, dropped = body | dict.fromkeys(over, most), dropped + over
     refused = list(host.refuses)
-    if known_efforts(model) is not None or is_reasoning_model(model):  # a well-known model
+    if known.efforts is not None or known.is_openai_reasoner:  # a well-known model
         body, fitted = fit_reasoning(model, body, api)
-        dropped, refused = dropped + fitted, [*refused, *refused_params(model, effort_of(body, api))]
-        if (claude_version(model) or 0) >= 4.1 and body.get("temperature") is not None:
+        dropped, refused = dropped + fitted, [*refused, *known.refused_params(effort_of(body, api))]
+        if known.claude_version >= 4.1 and body.get("temperature") is not None:
             refused.append("top_p")  # it takes only one of the two
     dropped += [name for name in refused if name not in params and body.pop(name, None) is not None]
 
@@ -201,7 +191,7 @@ def _adapt_history(backend: BackendConfig, host: Host, history: list[Json], api:
         return history
     if backend.reasoning_history == "require":
         history = [_with_reasoning(turn) if turn.get("role") == "assistant" else turn for turn in history]
-    usual = MISTRAL_ID_LENGTH if is_mistral(backend.model) else host.max_tool_id_length
+    usual = MISTRAL_ID_LENGTH if known_model(backend.model).is_mistral else host.max_tool_id_length
     if length := backend.max_tool_id_length or usual:
         history = [_with_short_ids(turn, length) for turn in history]
     return history

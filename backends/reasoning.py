@@ -3,14 +3,7 @@
 from typing import Any
 
 from proberoute.backends.client import Json
-from proberoute.router.known import (
-    EFFORTS,
-    ApiName,
-    claude_version,
-    effort_beside_chat_tools,
-    known_efforts,
-    takes_verbosity,
-)
+from proberoute.router.known import EFFORTS, ApiName, KnownModel, known_model
 
 _EFFORT_AT = {"chat": "reasoning_effort", "responses": "reasoning.effort", "messages": "output_config.effort"}
 _LEAST_BUDGET_TOKENS = 1024
@@ -27,20 +20,21 @@ def with_effort(body: Json, api: ApiName, effort: Any) -> Json:
 
 def fit_reasoning(model: str, body: Json, api: ApiName) -> tuple[Json, list[str]]:
     """The body with the nearest settings that this model takes, and the names of those that changed."""
-    version = claude_version(model)
-    if known_efforts(model) is None or bool(version) != (api == "messages"):
+    known = known_model(model)
+    if known.efforts is None or bool(version := known.claude_version) != (api == "messages"):
         return body, []  # behind another maker's API, the host translates them
-    wanted = {_EFFORT_AT[api]: _nearest_effort(model, body, api)}
-    wanted |= _for_claude(model, version, body) if version else _for_openai(model, body, api)
+    wanted = {_EFFORT_AT[api]: _nearest_effort(known, body, api)}
+    wanted |= _for_claude(model, version, body) if version else _for_openai(known, body, api)
     changed = [name for name, value in wanted.items() if value != _read(body, name)]
     for name in changed:
         body = _with(body, name, wanted[name])
     return body, changed
 
 
-def _nearest_effort(model: str, body: Json, api: ApiName) -> Any:
-    effort, levels = effort_of(body, api), known_efforts(model)
-    if api == "chat" and body.get("tools") and (allowed := effort_beside_chat_tools(model)) != "any":
+def _nearest_effort(known: KnownModel, body: Json, api: ApiName) -> Any:
+    effort = effort_of(body, api)
+    levels = [each for each in known.efforts or () if (api, each) != ("chat", "max")]  # Chat refuses it
+    if api == "chat" and body.get("tools") and (allowed := known.effort_beside_chat_tools) != "any":
         return "none" if "none" in (allowed, effort) else None
     if not levels or effort not in EFFORTS:
         return effort if levels else None
@@ -49,11 +43,9 @@ def _nearest_effort(model: str, body: Json, api: ApiName) -> Any:
     return min(levels, key=lambda level: (abs(EFFORTS.index(level) - asked), level == "none"))
 
 
-def _for_openai(model: str, body: Json, api: ApiName) -> Json:
-    wanted: Json = (
-        {} if takes_verbosity(model) else {"verbosity" if api == "chat" else "text.verbosity": None}
-    )
-    if api == "responses" and not known_efforts(model):
+def _for_openai(known: KnownModel, body: Json, api: ApiName) -> Json:
+    wanted: Json = {} if known.takes_verbosity else {"verbosity" if api == "chat" else "text.verbosity": None}
+    if api == "responses" and not known.efforts:
         wanted["reasoning"] = None
         if isinstance(include := body.get("include"), list):
             wanted["include"] = [each for each in include if each != "reasoning.encrypted_content"]

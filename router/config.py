@@ -8,10 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
-import yaml
 from pydantic import (
-    AfterValidator,
-    BeforeValidator,
     Field,
     JsonValue,
     PositiveFloat,
@@ -29,47 +26,35 @@ from proberoute.router.keys import KeyConfig
 from proberoute.router.known import ApiName, Auth, Feature, Host, known_host
 from proberoute.router.policies import PolicyConfig
 from proberoute.router.prices import Price, backend_price, look_up_context_window
-from proberoute.router.samples import with_inherited_settings
-from proberoute.router.section import KeyVariable, Label, Section, read_key
+from proberoute.router.settings import (
+    BaseUrl,
+    KeyVariable,
+    PlainName,
+    Settings,
+    check_url,
+    read_key,
+    read_yaml,
+)
 from proberoute.router.store_config import Cap, CapsConfig, CaptureConfig, StoreConfig
 
 AUTO = "auto"  # the model name that asks for routing
 _NEEDS_A_LIMIT = "learn needs the policy max_quality_loss, since that is what it proves"
 ENCODER_KEY_VARIABLE = "PROBEROUTE_ENCODER_API_KEY"
-_Section = TypeVar("_Section", bound=Section)
+_Settings = TypeVar("_Settings", bound=Settings)
 
 
-def _is_a_plain_url(base_url: str) -> str:
-    url = urlsplit(base_url)
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in base_url:
-        raise ValueError("give a URL such as https://api.openai.com/v1 or http://127.0.0.1:8100")
-    if url.username is not None:
-        raise ValueError("keep keys out of the URL; name their variable in api_key_env")
-    return base_url
-
-
-_BaseUrl = Annotated[str, AfterValidator(_is_a_plain_url)]
-
-
-def check_url(url: str, option: str) -> None:
-    try:
-        _is_a_plain_url(url)
-    except ValueError as error:
-        raise ConfigError(f"{option}: {error}") from None
-
-
-class DeploymentConfig(Section):
+class DeploymentConfig(Settings):
     """Another place that serves a backend's model."""
 
-    base_url: _BaseUrl | None = None  # None: the backend's own, with another key
+    base_url: BaseUrl | None = None  # None: the backend's own, with another key
     api_key_env: KeyVariable | None = None
     auth: Auth | None = None
     model: str | None = Field(default=None, min_length=1)  # None: its id there is the same
 
 
-class BackendConfig(Section):
+class BackendConfig(Settings):
     name: str
-    base_url: _BaseUrl
+    base_url: BaseUrl
     model: str = Field(min_length=1)
     head: Name | None = None  # None: the head with this backend's name
     price: Price | None = None
@@ -116,7 +101,7 @@ class BackendConfig(Section):
         places = [self]
         for each in self.deployments:
             is_elsewhere = (
-                urlsplit(each.base_url or self.base_url).hostname != urlsplit(self.base_url).hostname
+                each.base_url and urlsplit(each.base_url).hostname != urlsplit(self.base_url).hostname
             )
             unset = dict.fromkeys(("api_key_env", "auth")) if is_elsewhere else {}
             places.append(self.model_copy(update=unset | each.model_dump(exclude_none=True)))
@@ -142,10 +127,27 @@ class BackendConfig(Section):
         return read_key(self.resolved_key_env(), f"backend {self.name!r}")
 
 
-class EncoderConfig(Section):
+def _sampling(backend: dict[str, Any], plain: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    where, samples = f"backend {backend.get('name')!r}", backend["samples"]
+    if not isinstance(samples, dict) or "of" not in samples:
+        raise ValueError(f"{where}: write `samples: {{of: BACKEND, count: 5}}`")
+    if (base := plain.get(str(samples["of"]))) is None:
+        raise ValueError(f"{where}: samples.of must be a backend with no `samples`: {', '.join(plain)}")
+    if extra := [str(key) for key in backend if key not in ("name", "head", "samples", "params")]:
+        raise ValueError(f"{where} takes {' and '.join(extra)} from {base.get('name')!r}; set it there")
+
+    def merged(key: str, own: Any) -> Any:
+        inherited = base.get(key, {})
+        return inherited | own if isinstance(inherited, dict) and isinstance(own, dict) else own
+
+    settings = {"head": None, "apis": ["chat"], "accepts": merged("accepts", {"n": False})}
+    return base | settings | backend | {"params": merged("params", backend.get("params", {}))}
+
+
+class EncoderConfig(Settings):
     """A vLLM pooling server that runs the encoder."""
 
-    base_url: _BaseUrl
+    base_url: BaseUrl
     api_key_env: KeyVariable | None = None
 
     def server(self, timeout_s: float) -> EncoderServer:
@@ -161,7 +163,7 @@ def encoder_server(url: str | None) -> EncoderServer | None:
     return EncoderConfig(base_url=url, api_key_env=variable).server(timeout_s=120)
 
 
-class Limits(Section):
+class Limits(Settings):
     max_body_mb: PositiveFloat = 64  # after decompression
     max_nesting: int = Field(default=200, ge=8, le=500)
     max_in_flight: PositiveInt = 8000
@@ -170,7 +172,7 @@ class Limits(Section):
     encoder_timeout_s: PositiveFloat = 10
 
 
-class Faults(Section):
+class Faults(Settings):
     fall_back_to_weaker: bool = False
     skip_after_failures: PositiveInt = 5
     skip_for_s: PositiveFloat = 10
@@ -178,28 +180,24 @@ class Faults(Section):
     drain_s: PositiveFloat = 600
 
 
-class Learn(Section):
+class Learn(Settings):
     daily_cap_usd: PositiveFloat  # for all replicas, and all routes that inherit it, by the UTC day
     rate: float = Field(default=0.4, gt=0, le=1)  # the largest share of requests to label
     judge: BackendConfig | None = None  # None: the reference
 
 
-class SpotChecks(Section):
+class SpotChecks(Settings):
     daily_cap_usd: PositiveFloat
     rate: float | None = Field(default=None, gt=0, le=1)  # None: paced by the bill, and by signs of trouble
     judge: BackendConfig | None = None  # None: the reference
     retreat: bool = True  # False: only alert
 
 
-class LossHeader(Section):
+class LossHeader(Settings):
     """The loss limits that a request may ask for."""
 
     min: float = Field(default=0, ge=0, le=1)
     max: float | None = Field(default=None, ge=0, le=1)  # None: the policy's own, so only stricter ones
-
-
-def _may_be_empty(section: object) -> object:
-    return {} if section is None else section  # all of its lines are commented out
 
 
 def _require_backend(key: str, name: str | None, names: list[str]) -> None:
@@ -207,7 +205,7 @@ def _require_backend(key: str, name: str | None, names: list[str]) -> None:
         raise ValueError(f"{key}: no backend is named {name!r}; choose from {', '.join(names)}")
 
 
-class RouteSettings(Section):
+class RouteSettings(Settings):
     """What the top level sets for every route, and what a route may set for itself."""
 
     models: list[Annotated[str, Field(min_length=1)]] = []  # names that ask for it; never inherited
@@ -222,8 +220,6 @@ class RouteSettings(Section):
     learn: Learn | None = None  # None: off, as is the next
     spot_checks: SpotChecks | None = None  # unused beside `learn`, whose labels are spot checks too
 
-    _empty = field_validator("policy", "loss_header", mode="before")(_may_be_empty)
-
 
 class RouteConfig(RouteSettings):
     backends: list[str] | None = Field(default=None, min_length=1)  # None: all that its probe knows
@@ -237,13 +233,26 @@ class RouterConfig(RouteSettings):
     store: StoreConfig = StoreConfig()
     capture: CaptureConfig = CaptureConfig()
     caps: CapsConfig = CapsConfig()
-    routes: dict[Label, Annotated[RouteConfig, BeforeValidator(_may_be_empty)]] = {}
-    keys: dict[Label, KeyConfig] = {}
+    routes: dict[PlainName, RouteConfig] = {}
+    keys: dict[PlainName, KeyConfig] = {}
 
-    _empty_too = field_validator(
-        "limits", "faults", "store", "capture", "caps", "routes", "keys", mode="before"
-    )(_may_be_empty)
-    _inherit = field_validator("backends", mode="before")(with_inherited_settings)
+    @field_validator("routes", "keys", mode="before")
+    @classmethod
+    def _may_list_none(cls, listed: object) -> object:
+        return {} if listed is None else listed
+
+    @field_validator("backends", mode="before")
+    @classmethod
+    def _samples_inherit(cls, backends: object) -> object:
+        """A backend that has `samples` takes its host, model, key and price from the one that it samples."""
+        if not isinstance(backends, list):
+            return backends
+        plain = {
+            str(one.get("name")): one for one in backends if isinstance(one, dict) and not one.get("samples")
+        }
+        return [
+            _sampling(one, plain) if isinstance(one, dict) and one.get("samples") else one for one in backends
+        ]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -300,12 +309,9 @@ class RouterConfig(RouteSettings):
         if name not in self.routes:
             raise ConfigError(f"no route is named {name!r}; choose from {', '.join(self.route_names)}")
         route = self.routes[name]
-        # A range of limits that was set around another policy could loosen this one.
-        named = (
-            route.model_fields_set
-            | {"models"}
-            | ({"loss_header"} if "policy" in route.model_fields_set else set())
-        )
+        named = route.model_fields_set | {"models"}
+        if "policy" in named:  # a range of limits that was set around another policy could loosen this one
+            named.add("loss_header")
         own = {key: getattr(route, key) for key in named - {"backends"}}
         pool = [each for each in self.backends if route.backends is None or each.name in route.backends]
         return self.model_copy(update=own | {"routes": {}, "keys": {}}).among(pool)
@@ -343,37 +349,15 @@ class RouterConfig(RouteSettings):
     @property
     def loss_limit(self) -> float | None:
         """None under a policy that has none."""
-        others = self.policy.cost_weight, self.policy.threshold, self.policy.max_mean_cost_usd
-        return self.policy.loss_limit if others == (None, None, None) else None
+        return self.policy.loss_limit if self.policy.has_loss_limit else None
 
     @property
     def loosest_loss_limit(self) -> float:
         return self.policy.loss_limit if self.loss_header.max is None else self.loss_header.max
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, which would silently lose a backend or a policy."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = []
-        for key, _ in node.value:
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.append(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def load_config(path: Path) -> RouterConfig:
-    try:
-        settings = yaml.load(path.read_bytes(), _UniqueKeyLoader)
-    except yaml.MarkedYAMLError as error:
-        # The error's own text quotes the line, which might hold a key.
-        line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line} is not valid YAML: {error.problem}") from error
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        raise ConfigError(f"cannot read {path}: {error}") from error
-    if not isinstance(settings, dict):
-        raise ConfigError(f"{path} holds no settings; it needs at least a `backends:` list")
+    settings = read_yaml(path)
     config = parse_config(settings, str(path))
     routes = {name: _beside(path, route, "probe") for name, route in config.routes.items()}
     keys = {name: _beside(path, key, "key_file") for name, key in config.keys.items()}
@@ -383,7 +367,7 @@ def load_config(path: Path) -> RouterConfig:
     return _beside(path, config, "probe").model_copy(update={"routes": routes, "keys": keys, "store": store})
 
 
-def _beside(config: Path, section: _Section, key: str) -> _Section:
+def _beside(config: Path, section: _Settings, key: str) -> _Settings:
     """A relative path starts at the config's folder."""
     path = getattr(section, key)
     return section.model_copy(update={key: config.parent / path.expanduser()}) if path else section

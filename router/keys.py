@@ -11,14 +11,14 @@ from typing import Self
 from pydantic import PositiveInt, model_validator
 
 from proberoute.probes.errors import ConfigError
-from proberoute.router.section import KeyVariable, Section, read_key
+from proberoute.router.settings import KeyVariable, Settings, read_key
 from proberoute.router.store_config import Cap
 
 KEYS_VARIABLE = "PROBEROUTE_API_KEYS"
 _LARGEST_FILE_BYTES = 2**16
 
 
-class KeyConfig(Section):
+class KeyConfig(Settings):
     key_env: KeyVariable | None = None
     key_file: Path | None = None  # a reload reads it again, as it cannot a variable
     route: str | None = None  # None: any

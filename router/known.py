@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -69,8 +69,6 @@ _MAKERS_URLS = {
     r"(mis|minis|magis|codes|devs)tral-[\w.-]+$": "https://api.mistral.ai/v1",
 }
 
-_REASONING = re.compile(r"(openai/)?(o[1-9](-|$)|gpt-(?!5-chat)[5-9]|codex-mini)", re.IGNORECASE)
-_REASONS_ONLY_IF_ASKED = re.compile(r"(openai/)?gpt-5\.[124](-mini|-nano)?(-\d{4}-.*)?$", re.IGNORECASE)
 # The first pattern that fits the start of a name counts.
 _OPENAI_EFFORTS = {
     r"gpt-[34]|chatgpt-|gpt-5-chat": "",
@@ -84,15 +82,65 @@ _OPENAI_EFFORTS = {
     r"gpt-5\.[2-5](-|$)": "none low medium high xhigh",
     r"gpt-5\.[6-9](-|$)": "none low medium high xhigh max",
 }
-_WITHOUT_VERBOSITY = re.compile(r"gpt-[34]|chatgpt-|o[1-9](-|$)|gpt-5(\.\d)?-chat|gpt-5(\.[12])?-codex")
-_CLAUDE = re.compile(r"(?:^|[/.])claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?", re.IGNORECASE)
-_MISTRAL = re.compile(r"(^|/)(open-)?(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
-_SEES = re.compile(
-    r"(\w+/)?(gpt-4o|gpt-4\.1|gpt-[5-9]|o[13](?!-mini)|o4|claude|gemini)(?!.*audio)", re.IGNORECASE
-)
+_OPENAI_REASONERS = r"o[1-9](-|$)|gpt-(?!5-chat)[5-9]|codex-mini"
+_OPENAI_WITHOUT_VERBOSITY = r"gpt-[34]|chatgpt-|o[1-9](-|$)|gpt-5(\.\d)?-chat|gpt-5(\.[12])?-codex"
+_OPENAI_SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "logit_bias")
 
 
-@lru_cache(maxsize=1024)
+@dataclass(frozen=True)
+class KnownModel:
+    """What a model's name says. The defaults are for one that is not known."""
+
+    features: frozenset[Feature] = TEXT_FEATURES  # media must be known, since most small models refuse them
+    efforts: tuple[str, ...] | None = None  # the levels that it takes, from the lowest. None: not known
+    output_limit: int | None = None  # agents ask for what the strong model can write, and that may be more
+    claude_version: float = 0  # 4.5 for claude-haiku-4-5-20251001
+    is_mistral: bool = False
+    is_openai_reasoner: bool = False  # it refuses `max_tokens`
+    reasons_only_if_asked: bool = False
+    takes_verbosity: bool = True
+    # From gpt-5.4 on, only the Responses API takes function tools together with a level of effort.
+    effort_beside_chat_tools: Literal["any", "unset", "none"] = "any"
+
+    def refused_params(self, effort: object) -> tuple[str, ...]:
+        """The sampling parameters that it answers with a 400, at this reasoning effort."""
+        if self.claude_version >= 4.7:
+            return "temperature", "top_p", "top_k"
+        reasons = effort != "none" if effort else not self.reasons_only_if_asked
+        return _OPENAI_SAMPLING if self.is_openai_reasoner and reasons else ()
+
+
+@cache
+def known_model(model: str) -> KnownModel:
+    name = model.lower().removeprefix("openai/")
+    sees = re.match(r"(\w+/)?(gpt-4o|gpt-4\.1|gpt-[5-9]|o[13](?!-mini)|o4|claude|gemini)(?!.*audio)", name)
+    features = TEXT_FEATURES | (MEDIA - {"audio"}) if sees else TEXT_FEATURES
+    if claude := re.search(r"(?:^|[/.])claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?", name):
+        return _claude(float(f"{claude[1]}.{claude[2] or 0}"), "opus" in name, features)
+    if re.search(r"(^|/)(open-)?(mis|mix|minis|magis|codes|devs|pix)tral", name):
+        return KnownModel(is_mistral=True)
+    reasons = bool(re.match(_OPENAI_REASONERS, name))
+    efforts = (tuple(each.split()) for start, each in _OPENAI_EFFORTS.items() if re.match(start, name))
+    late = re.match(r"gpt-5\.([4-9])(?!.*chat)", model)
+    return KnownModel(
+        features=features - {"logprobs", "stop"} if reasons else features,
+        efforts=next(efforts, None),
+        output_limit={"gpt-4o": 16_384, "gpt-4.1": 32_768}.get(re.sub(r"-(mini|nano|20).*", "", model)),
+        is_openai_reasoner=reasons,
+        reasons_only_if_asked=bool(re.match(r"gpt-5\.[124](-mini|-nano)?(-\d{4}-.*)?$", name)),
+        takes_verbosity=not re.match(_OPENAI_WITHOUT_VERBOSITY, model),
+        effort_beside_chat_tools="any" if not late else "unset" if late[1] in "45" else "none",
+    )
+
+
+def _claude(version: float, is_opus: bool, features: frozenset[Feature]) -> KnownModel:
+    is_taken = dict.fromkeys(("low", "medium", "high"), version >= (4.5 if is_opus else 4.6))
+    is_taken |= {"xhigh": version >= 4.7, "max": version >= 4.6}
+    limit = (32_000 if is_opus and version < 4.5 else 64_000) if 4 <= version <= 4.5 else None
+    return KnownModel(features, tuple(level for level in is_taken if is_taken[level]), limit, version)
+
+
+@cache
 def known_host(base_url: str) -> Host:
     name = "." + (urlsplit(base_url).hostname or "")
     return next((host for domain, host in _HOSTS.items() if name.endswith("." + domain)), UNKNOWN_HOST)
@@ -103,78 +151,7 @@ def makers_url(model: str) -> str | None:
     return next((url for pattern, url in _MAKERS_URLS.items() if re.match(pattern, model)), None)
 
 
-@lru_cache(maxsize=1024)
-def claude_version(model: str) -> float | None:
-    """4.5 for claude-haiku-4-5-20251001, and None for another maker's model."""
-    found = _CLAUDE.search(model)
-    return float(f"{found[1]}.{found[2] or 0}") if found else None
-
-
-@lru_cache(maxsize=1024)
-def known_efforts(model: str) -> tuple[str, ...] | None:
-    """The levels of effort that a model takes, from the lowest. None: it is not known."""
-    if version := claude_version(model):
-        if version >= 4.6:
-            return (
-                ("low", "medium", "high", "xhigh", "max")
-                if version > 4.6
-                else ("low", "medium", "high", "max")
-            )
-        return ("low", "medium", "high") if version == 4.5 and "opus" in model else ()
-    name = model.lower().removeprefix("openai/")
-    return next(
-        (tuple(each.split()) for start, each in _OPENAI_EFFORTS.items() if re.match(start, name)), None
-    )
-
-
-@lru_cache(maxsize=1024)
-def known_output_limit(model: str) -> int | None:
-    """The most that a cheaper model can be asked to write. Agents ask for what the strong one can."""
-    if (version := claude_version(model)) and 4 <= version <= 4.5:
-        return 32_000 if "opus" in model and version < 4.5 else 64_000
-    return {"gpt-4o": 16_384, "gpt-4.1": 32_768}.get(re.sub(r"-(mini|nano).*", "", model))
-
-
-def effort_beside_chat_tools(model: str) -> Literal["any", "unset", "none"]:
-    """From gpt-5.4 on, only the Responses API takes function tools together with a level of effort."""
-    found = re.match(r"gpt-5\.([4-9])(?!.*chat)", model)
-    return "any" if not found else "unset" if found[1] in "45" else "none"
-
-
-def takes_verbosity(model: str) -> bool:
-    return not _WITHOUT_VERBOSITY.match(model)
-
-
-@lru_cache(maxsize=1024)
-def is_mistral(model: str) -> bool:
-    return bool(_MISTRAL.search(model))
-
-
-def refused_params(model: str, effort: object) -> tuple[str, ...]:
-    """The sampling parameters that a model answers with a 400, at this reasoning effort."""
-    if (claude_version(model) or 0) >= 4.7:
-        return "temperature", "top_p", "top_k"
-    if (
-        not is_reasoning_model(model)
-        or effort == "none"
-        or (not effort and _REASONS_ONLY_IF_ASKED.match(model))
-    ):
-        return ()
-    return "temperature", "top_p", "presence_penalty", "frequency_penalty", "logit_bias"
-
-
-@lru_cache(maxsize=1024)
-def is_reasoning_model(model: str) -> bool:
-    """Whether this is one of OpenAI's models that refuse `max_tokens`."""
-    return bool(_REASONING.match(model))
-
-
-def known_features(model: str) -> frozenset[Feature]:
-    """What a model is assumed to take. Media must be known, since most small models refuse them."""
-    features = TEXT_FEATURES - {"logprobs", "stop"} if is_reasoning_model(model) else TEXT_FEATURES
-    return features | {"images", "files"} if _SEES.match(model) else features
-
-
+@lru_cache(maxsize=16)  # clients choose the Host header, so only a few are kept
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from proberoute.probes.prediction import Bools, Floats, Ints
-from proberoute.router.section import Section
+from proberoute.router.settings import Settings
 
 DEFAULT_QUALITY_LOSS = 0.01
 
 
-class PolicyConfig(Section):
+class PolicyConfig(Settings):
     """The `policy` section of router.yaml."""
 
     max_quality_loss: float | None = Field(default=None, ge=0, le=1)

@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 import yaml
 
 from proberoute.probes.errors import ConfigError
-from proberoute.router.config import RouterConfig, check_url, parse_config
+from proberoute.router.config import RouterConfig, parse_config
 from proberoute.router.known import UNKNOWN_HOST, is_loopback, known_host, makers_url
 from proberoute.router.prices import list_price
+from proberoute.router.settings import check_url
 
 KEY_VARIABLE = "PROBEROUTE_BACKEND_API_KEY"
 

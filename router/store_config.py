@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, SecretStr, field_validator, model_
 
 from proberoute.probes.errors import ConfigError
 from proberoute.router.default_store import ConfigIdentity, digest
-from proberoute.router.section import Section
+from proberoute.router.settings import Settings
 
 DATA_VARIABLE = "PROBEROUTE_DATA"
 STORE_VARIABLE = "PROBEROUTE_STORE"
@@ -20,7 +20,7 @@ _STORE_URL = re.compile(r"sqlite:///(?!:memory:).+|postgres(ql)?(\+psycopg2?)?:/
 _URL_HINT = "give sqlite:///FILE or postgresql://USER@HOST/DATABASE"
 
 
-class StoreConfig(Section):
+class StoreConfig(Settings):
     url: SecretStr | None = None  # None: STORE_VARIABLE, or else a file of this config's own
     keep_days: float = Field(default=90, gt=0, le=36_500)
     _folder: Path = Path()
@@ -30,7 +30,7 @@ class StoreConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _may_be_a_url(cls, section: object) -> object:
-        if not isinstance(section, (dict, str)):
+        if not isinstance(section, dict | str | None):
             raise ValueError(_URL_HINT)
         return {"url": section} if isinstance(section, str) else section
 
@@ -80,17 +80,17 @@ class StoreConfig(Section):
         return self.url.get_secret_value() if self.url else os.environ.get(STORE_VARIABLE, "").strip()
 
 
-class CaptureConfig(Section):
+class CaptureConfig(Settings):
     sample_rate: float = Field(default=0, ge=0, le=1)
     keep_days: float = Field(default=30, gt=0, le=36_500)
 
 
-class Cap(Section):
+class Cap(Settings):
     day_usd: NonNegativeFloat | None = None
     month_usd: NonNegativeFloat | None = None
 
 
-class CapsConfig(Section):
+class CapsConfig(Settings):
     total: Cap = Cap()
     each_key: Cap = Cap()
     keys: dict[str, Cap] = {}  # by fingerprint; what one leaves out is as in each_key

@@ -15,7 +15,6 @@ from proberoute.engine.execute import Client, execute
 from proberoute.engine.route import Route
 from proberoute.engine.trace import Trace
 from proberoute.probes.queue import NoPredictionError
-from proberoute.router.known import is_reasoning_model
 from proberoute.router.plan import Draft, Move, Plan, direct
 
 CLIENT = "spot_checks"  # in a client key's place, for breakers, pins and spend
@@ -160,7 +159,7 @@ class LabelCalls:
 
 def _ceiling(backend: Backend, body: Json) -> int:
     thinks = any(name in backend.config.params or name in body for name in _THINKING_PARAMS)
-    is_long = thinks or backend.mean_output_tokens > 1000 or is_reasoning_model(backend.config.model)
+    is_long = thinks or backend.mean_output_tokens > 1000 or backend.known.is_openai_reasoner
     return _THINKERS_CEILING if is_long else _CEILING
 
 

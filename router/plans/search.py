@@ -162,7 +162,8 @@ class MenuSearch:
         # The seen loss is noisy, and the predicted one flatters a menu with many choices.
         path = replace(path, prompts=self.prompts, predicted_loss=(path.predicted_loss + path.loss) / 2)
         savings = path.likely_savings(max_loss, _CAUTION)
-        return _TriedMenu(menu, path, savings.max(), fitted.replay(path.policies[savings.argmax()]).loss)
+        best = int(savings.argmax())
+        return _TriedMenu(menu, path, savings[best], fitted.replay(path.policies[best]).loss)
 
     def _with_one_more_step(self, menu: StepMenu) -> Iterator[StepMenu]:
         unused = [each for each in self._cheaper if each not in menu.cheaper]

@@ -170,6 +170,15 @@ def test_a_model_that_does_not_reason_gets_no_reasoning_settings():
     assert adapted({"reasoning_effort": "low", "verbosity": "low"}, model="gpt-4o-mini")[0] == {}
 
 
+def test_the_highest_effort_goes_only_through_responses():
+    assert adapted({"reasoning_effort": "max"}, model="gpt-5.6")[0] == {"reasoning_effort": "xhigh"}
+    assert adapted({"reasoning": {"effort": "max"}}, "responses", model="gpt-5.6")[1] == []
+
+
+def test_a_dated_model_has_its_familys_limit_on_output():
+    assert adapted({"max_tokens": 32_000}, model="gpt-4o-2024-08-06")[0] == {"max_tokens": 16_384}
+
+
 def test_claudes_thinking_and_effort_take_the_form_that_each_version_knows():
     def sent(model, **changes):
         body = {"max_tokens": 8000, "thinking": {"type": "adaptive"}, "output_config": {"effort": "xhigh"}}

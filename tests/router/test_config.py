@@ -21,6 +21,12 @@ def test_a_relative_probe_starts_at_the_file(tmp_path, encoding):
     assert loaded(tmp_path, f"probe: ./probe\npolicy:\n{BACKEND}", encoding).probe == tmp_path / "probe"
 
 
+def test_a_part_whose_lines_are_all_commented_out_keeps_its_defaults(tmp_path):
+    parts = ("store", "caps", "limits", "keys", "learn", "routes:\n  other")
+    config = loaded(tmp_path, BACKEND + "".join(f"{part}:\n" for part in parts))
+    assert (config.store.keep_days, config.learn, config.route_names) == (90, None, ["auto", "other"])
+
+
 def test_backends_can_share_settings_through_anchors(tmp_path):
     text = "backends:\n  - &a {name: a, base_url: 'http://127.0.0.1:1', model: m}\n  - {<<: *a, name: b}\n"
     assert [backend.name for backend in loaded(tmp_path, text).backends] == ["a", "b"]
