@@ -79,7 +79,8 @@ def read_yes_or_no(reply: str) -> float:
 
 
 async def _ask(caller: Caller, spending: Spending, calls: Sequence[Call]) -> Replies:
-    (said_yes, chance_of_yes), missing = np.full((2, len(calls)), np.nan), Counter[str]()
+    said_yes, chance_of_yes = np.full((2, len(calls)), np.nan)
+    missing: Counter[str] = Counter()  # by reason
 
     async def ask(at: int) -> None:
         try:

@@ -75,7 +75,9 @@ def measure_conflicts(states: Floats, controls: Floats, cells: Ints, sizes: Sequ
     def on_clashes(scores: Floats, task: int) -> Draws:
         return auroc(scores[clashes[task]], right[clashes[task]].astype(float), bootstraps[task])
 
-    # Sums over pairs of tasks, within and then across. After the directions, `nulls` has the random ones.
+    # Sums over pairs of tasks, by setting (within, across), layer and direction. `found` then has the plain
+    # scores and those net of each control, by draw. The others have one more direction, the random one,
+    # and then the true cells and each shuffle.
     found = np.zeros((2, len(layers), len(DIRECTIONS), 1 + controls.shape[1], 1 + crossing.DRAWS))
     nulls, gaps = np.zeros((2, 2, len(layers), len(DIRECTIONS) + 1, 1 + crossing.SHUFFLES))
     folds, fit = _even_folds(cells, tasks), partial(_directions, crossing.with_shuffles(cells, tasks))

@@ -1,6 +1,6 @@
 """How a choice follows the pressure on it, and the tier that earns (Mikaelson et al., arXiv 2511.13630)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -43,9 +43,10 @@ def fit_curve(choices: Floats) -> Curve:
     cheap, asked = (bootstrap.counts.T @ each for each in (np.nan_to_num(choices), np.isfinite(choices)))
     shares = ratio(cheap, asked)
     spread, d, transition = np.ptp(shares, axis=1), _cohens_d(shares), transition_of(shares[0])
-    common = (int(asked[0].sum()), [_share(*counts) for counts in zip(cheap[0], asked[0], strict=True)])
-    if cheap[0].sum() in (0, asked[0].sum()):
-        return Curve(*common, "no trade-off", transition, interval(spread))
+    made = int(asked[0].sum())
+    flat = Curve(made, list(map(_share, cheap[0], asked[0])), "no trade-off", transition, interval(spread))
+    if cheap[0].sum() in (0, made):
+        return flat
 
     (intercepts, slopes), covariance = _firth(cheap, asked)
     # The same prompts are asked at every rank, which the model's own error knows nothing of.
@@ -55,11 +56,9 @@ def fit_curve(choices: Floats) -> Curve:
     with np.errstate(divide="ignore", invalid="ignore"):
         switch_point = figure(-intercepts / slopes) if p_value < 0.05 else None
     went_cheap, went_strong = np.flatnonzero(cheap[0]), np.flatnonzero(asked[0] - cheap[0])
-    return Curve(
-        *common,
+    return replace(
+        flat,
         tier=tier_of(slope > 0 and p_value < 0.05, spread[0], d[0], transition),
-        transition=transition,
-        range=interval(spread),
         cohens_d=figure(d),
         separated=bool(went_strong[-1] <= went_cheap[0] or went_cheap[-1] <= went_strong[0]),
         intercept=float(intercepts[0]),

@@ -20,7 +20,7 @@ from proberoute.lab.collect.spending import NoAnswer, Spending
 from proberoute.router.config import BackendConfig
 
 ATTEMPTS = 5
-FIRST_RETRY_S = 0.5  # at the least; it doubles with each attempt
+FIRST_RETRY_S = 0.5  # it doubles with each attempt, and jitter adds up to twice this
 STOP_RETRYING_AFTER = 10  # calls in a row that failed on every attempt
 GIVE_UP_AFTER = 1000
 RATE_LIMIT_PATIENCE_S = 120  # a longer wait is a spent quota, better sat out between runs

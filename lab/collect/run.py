@@ -93,7 +93,7 @@ def _describe_estimate(job: Job, estimate: Estimate) -> Iterator[str | Table]:
             yield "Until then, the estimate has the judge check every answer. Plain ones will not need it."
 
 
-def _summary_tables(results: pl.DataFrame) -> Iterator[Table]:
+def _summary_tables(results: pl.DataFrame) -> list[Table]:
     table = figures_table("backend", "labelled", "missing", "mean score", "output tokens", "cost of 1,000")
     types = figures_table("backend", *(name.replace("_", " ") for name in ERROR_TYPES))
     for (model,), rows in results.group_by("model", maintain_order=True):
@@ -103,7 +103,7 @@ def _summary_tables(results: pl.DataFrame) -> Iterator[Table]:
         table.add_row(model, f"{labelled:,}", f"{len(rows) - labelled:,}", *means)
         if found := Counter(rows["error_type"].drop_nulls() if "error_type" in rows else ()):
             types.add_row(model, *(f"{found[name] / found.total():.0%}" for name in ERROR_TYPES))
-    return filter(lambda each: each.rows, (table, types))
+    return [table, types] if types.rows else [table]
 
 
 def _notes(collector: Collector) -> Iterator[str]:

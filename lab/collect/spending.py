@@ -117,7 +117,7 @@ class Spending:
             bars.update(bar, advance=1, description=(spent := f"{exact_dollars(self.spent_usd)} spent"))
             if not console.is_terminal and time.monotonic() - logged_at > LOG_EVERY_S:
                 logged_at = time.monotonic()
-                console.print(f"{bars.tasks[0].completed:,} of {total:,} prompts, {spent}")
+                console.print(f"{bars.tasks[0].completed:,} of {total:,} done, {spent}")
 
         with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
             bar = bars.add_task("", total=total)

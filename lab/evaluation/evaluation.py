@@ -74,7 +74,8 @@ def evaluate_probe(
     if not 0 <= max_quality_loss <= 1:
         raise ConfigError("--max-quality-loss must be from 0 to 1; 0.01 is one point of accuracy")
     lineup = Lineup(table, probe, prices, reference, max_quality_loss)
-    router, complete, reference = lineup.router, lineup.complete, lineup.router.names[lineup.reference]
+    router, complete = lineup.router, lineup.complete
+    reference = router.names[router.reference]
     if serving and reference not in serving.heads and not serving.card.stands_for_any_pair:
         raise TableError(
             f"the serving probe has no head for the reference, {reference}; name a model that both probes "

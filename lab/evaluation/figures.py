@@ -164,7 +164,7 @@ def split_by(kind: str, labels: Sequence[str | None], lineup: Lineup, served: De
     places = {name: at for at, name in enumerate(largest)}
     subset_of = np.array([places.get(name, _MOST_SUBSETS) for name in names])
     bill = lineup.cost_usd[:, lineup.reference]
-    for at, name in enumerate([*largest, f"(other {kind}s)"][: len(sizes)]):
+    for at, name in enumerate([*largest, f"(other {kind}s)"] if len(sizes) > _MOST_SUBSETS else largest):
         rows = served.rows & (subset_of == at)
         bootstrap = lineup.bootstrap.take(rows)
         aurocs = metrics.aurocs(lineup.forecast.p_success[rows], lineup.score[rows], bootstrap)

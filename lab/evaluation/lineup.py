@@ -45,7 +45,8 @@ class Lineup:
         is_test, is_biased = table.prompts.in_split("test"), table.prompts.in_split("biased")
         counts = table.prompts.have_text & (is_test if is_test.any() else ~is_biased)
         models = _models_to_route(table, counts, probe)
-        self._table, self._left_out = table.only(models), [m for m in table.models if m not in models]
+        self._table = table.only(models)
+        self._left_out = [name for name in table.models if name not in models]
         self.table_rows = np.flatnonzero(counts & self._table.is_scored)
         self.results = self._table.take(self.table_rows)
         self.prompts, self.score = self.results.prompts, self.results.score

@@ -1,6 +1,7 @@
 """What the gateway would really do with each prompt: with one call a request, and with its plans."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -101,8 +102,8 @@ def _replay_plans(
     if not (rows := lineup.complete & np.all(np.isfinite(needed), axis=0)).any():
         return single_calls, None
 
-    planned = replace(lineup.single_calls(single_calls.backend.copy()), rows=rows)
-    (checked, escalated), waits = np.zeros((2, 2, len(rows)))
+    planned = replace(deepcopy(single_calls), rows=rows)  # a router with no plans makes single calls
+    checked, escalated, waits = np.zeros(len(rows)), np.zeros(len(rows)), np.zeros((2, len(rows)))
     for own, plans in blind:
         if (own := own & rows).any():
             run = replay(plans.policy, recorded.take(own))
