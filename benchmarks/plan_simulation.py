@@ -86,7 +86,9 @@ def simulate(world: World, prompts: int, runs: int, max_loss: float = 0.01) -> t
     names = [str(backend) for backend in range(world.drafters + 1)]
     for run in range(runs):
         recorded = draw(world, prompts, np.random.default_rng([prompts, run]))[0]
-        search = MenuSearch(recorded, list(range(world.drafters)), bool(world.runaways), max_wait_s=30)
+        search = MenuSearch(
+            recorded, list(range(world.drafters)), [world.drafters] * bool(world.runaways), max_wait_s=30
+        )
         plans = Plans.settle(search, names, PolicyConfig(max_quality_loss=max_loss), is_required=True)
         assert plans
         whole = replay(replace(plans.policy, share=1), truth)

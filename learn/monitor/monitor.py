@@ -39,7 +39,7 @@ from proberoute.store.records import client_id
 from proberoute.store.store import Store
 
 MAX_UNDER_WAY = 128  # for each route, in each worker
-_KEPT_FOR_WATCHING = 0.1  # of the daily cap, once a version serves
+_KEPT_FOR_WATCHING = 0.1  # of the daily cap
 
 
 class CheckListener(Protocol):
@@ -101,16 +101,12 @@ class QualityMonitor:
         findings, learning, demand_usd = ledger.findings, ledger.learning, ledger.spending.hourly_demand_usd
         # A new route spends ahead: its traffic is not counted on to last longer than it has so far.
         hours = min(DAY_S - now % DAY_S, now - findings.since) / 3600
-        check, label, spare_usd = (
-            pace.watch_rate(findings, settings.rate or pace.MOST_RATE),
-            0.0,
-            ledger.left_usd,
-        )
+        label, check = 0.0, pace.watch_rate(findings, settings.rate or pace.MOST_RATE)
         if isinstance(settings, SpotChecks):
             check = settings.rate or check
         elif learning and learning.wants_labels:
             label = pace.label_rate(findings, settings.rate)
-            spare_usd -= _KEPT_FOR_WATCHING * settings.daily_cap_usd if learning.version else 0
+        spare_usd = ledger.left_usd - _KEPT_FOR_WATCHING * settings.daily_cap_usd
         # They ease off as labels pile up, since dropping one would make its logged probability untrue.
         ease = min(1, 2 - 2 * len(self._under_way) / MAX_UNDER_WAY) * min(max(2 * self._verdict_rate, 0.1), 1)
         return (
@@ -142,9 +138,8 @@ class QualityMonitor:
         )
         if not draw.is_drawn:
             return
-        to_learn = (
-            backends_to_learn(route, request, trace, ledger.learning.dropped) if ledger.learning else []
-        )
+        learning = ledger.learning
+        to_learn = backends_to_learn(route, request, trace, learning.dropped) if learning else []
         probability = max(draw.label_probability * bool(to_learn), draw.check_probability * bool(to_test))
         if draw.lot >= probability:
             return

@@ -32,7 +32,7 @@ class Usable(NamedTuple):
 
     cheaper: list[int]  # backends
     drafters: list[int]  # those of them whose answers can be checked
-    can_cap: bool  # the reference
+    can_cap: list[int]  # the backends whose recorded lengths can be trusted to set a cap
     rows: Ints  # the prompts that have all that a plan could need
 
 
@@ -55,10 +55,12 @@ def find_usable(
     enough = max(0.8 * max((each.sum() for each in answered.values()), default=0), _FEWEST_PROMPTS)
     drafters = [at for at, each in answered.items() if each.sum() >= enough][:_MOST_TRIED]
     cheaper = [*drafters, *(at for at in cheaper if at not in drafters)][:_MOST_TRIED]
-    can_cap = bool(cheaper and checks.can_cap[heads[reference]] and is_one_call[reference])
-    has_length = np.isfinite(checks.output_tokens[:, heads[reference]]) | (not can_cap)
+    can_cap = [
+        at for at in (reference, *cheaper) if cheaper and checks.can_cap[heads[at]] and is_one_call[at]
+    ]
+    has_length = np.isfinite(checks.output_tokens[:, heads[reference]]) | (reference not in can_cap)
     rows = np.flatnonzero(np.all([has_length, *(answered[at] for at in drafters)], axis=0))
-    if len(rows) < _FEWEST_PROMPTS or not (drafters or can_cap):
+    if len(rows) < _FEWEST_PROMPTS or not (drafters or reference in can_cap):
         return None
     return Usable(cheaper, drafters, can_cap, rows[:_MOST_PROMPTS])
 
@@ -129,13 +131,11 @@ class _TriedMenu(NamedTuple):
 class MenuSearch:
     """It keeps what it has fitted, so routes that differ only in their policy share nearly all the work."""
 
-    def __init__(self, answers: PlanEvidence, cheaper: list[int], can_cap: bool, max_wait_s: float) -> None:
-        self.prompts, self._answers, self._cheaper, self._can_cap = (
-            len(answers.score),
-            answers,
-            cheaper,
-            can_cap,
-        )
+    def __init__(
+        self, answers: PlanEvidence, cheaper: list[int], can_cap: list[int], max_wait_s: float
+    ) -> None:
+        self._answers, self._cheaper, self._can_cap = answers, cheaper, can_cap
+        self.prompts = len(answers.score)
         self._tokens_in_time = max(int(max_wait_s * TOKENS_A_SECOND), 1)
         self.fitted = self._fitted_to_sample = cache(lambda menu: FittedMenu(menu, answers))
         if self.prompts > _SEARCH_PROMPTS:
@@ -173,15 +173,15 @@ class MenuSearch:
                 yield replace(menu, drafters=(*menu.drafters, backend), draft_caps=caps)
             else:
                 yield replace(menu, unchecked=(*menu.unchecked, backend))
-        if self._can_cap and not menu.cap:
+        if menu.reference in self._can_cap and not menu.cap:
             yield from (
                 replace(menu, cap=cap, stand_in=stand_in) for cap, stand_in in self._stand_ins.items()
             )
 
     def _draft_cap(self, backend: int) -> int:
         """A draft that is twice as long as any in the evidence has most likely run into a loop."""
-        longest = np.fmax.reduce(self._answers.output_tokens[:, backend])  # NaN if none was recorded
-        return int(np.fmin(np.maximum(2 * longest, _LEAST_DRAFT_CAP), self._tokens_in_time))
+        longest = np.nanmax(self._answers.output_tokens[:, backend]) if backend in self._can_cap else np.inf
+        return int(min(max(2 * longest, _LEAST_DRAFT_CAP), self._tokens_in_time))
 
     @cached_property
     def _stand_ins(self) -> dict[int, int]:

@@ -66,7 +66,7 @@ def read(folder, table):
     return read_results(folder / "answers.parquet", responses=True)
 
 
-def trained(folder, change=lambda table: table, prompts=700, **world):
+def trained(folder, change=lambda table: table, prompts=350, **world):
     texts, scores, rest = columns(prompts, 0, **world)
     case = Case(folder, texts, scores, PREDICTED, **rest)
     results = read(folder, change(case.table))
@@ -77,7 +77,7 @@ def trained(folder, change=lambda table: table, prompts=700, **world):
 
 @pytest.fixture(scope="module")
 def learned(tmp_path_factory):
-    return trained(tmp_path_factory.mktemp("plans"))
+    return trained(tmp_path_factory.mktemp("plans"), prompts=700)
 
 
 @pytest.fixture(scope="module")
@@ -280,7 +280,7 @@ def test_a_choice_among_near_ties_makes_the_test_stricter():
     def z(name):
         world = WORLDS[name]
         recorded = draw(world, 600, np.random.default_rng(0))[0]
-        return MenuSearch(recorded, list(range(world.drafters)), False, 30).best_menu(0.01)[1]
+        return MenuSearch(recorded, list(range(world.drafters)), [], 30).best_menu(0.01)[1]
 
     assert z("five equal drafters, useless checks") > 1.9 > Z_95 == z("one drafter, a good check")
 

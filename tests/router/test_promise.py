@@ -20,8 +20,11 @@ def evidence(prompts, world="good predictions", seed=0):
 @pytest.mark.parametrize("gain_rate", [0, 0.01, 0.1])
 def test_a_loss_at_the_limit_passes_at_most_one_time_in_twenty(prompts, limit, gain_rate):
     """Exactly, by summing over every count of prompts lost and gained."""
-    lost, gained = np.ogrid[: prompts // 5 + 20, : prompts // 5 + 20]
     loss_rate = gain_rate + limit
+    likely = (
+        np.arange(*np.add(binom.interval(1 - 1e-9, prompts, rate), (0, 1))) for rate in (loss_rate, gain_rate)
+    )
+    lost, gained = np.ix_(*likely)
     others = np.maximum(prompts - lost, 0)
     chances = binom.pmf(lost, prompts, loss_rate) * binom.pmf(gained, others, gain_rate / (1 - loss_rate))
     passes = is_within(limit, (lost - gained) / prompts, (lost + gained) / prompts, prompts)
