@@ -5,9 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol
 
 from proberoute.backends.apis.api import Reading
 from proberoute.backends.backend import Backend
@@ -27,12 +25,12 @@ from proberoute.backends.memory import work_on
 from proberoute.backends.outgoing import Outgoing, outgoing
 from proberoute.backends.request import ModelRequest
 from proberoute.backends.state import State
-from proberoute.backends.stream import EventReader
+from proberoute.backends.stream import EventReader, Outlet
 from proberoute.backends.transcript import Transcript
 from proberoute.backends.translate.events import TranslatedEvents, in_clients_form, untranslatable
 from proberoute.backends.translate.reply import ReplyWriter
 from proberoute.backends.translate.request import UntranslatableError
-from proberoute.backends.usage import Usage
+from proberoute.backends.usage import Receipt, Usage
 
 HOLD_S = 3  # how long a stream's events wait for its first words, in case a fault follows them
 _CALL_HOLD_S = 30
@@ -41,29 +39,6 @@ _AFTER_THE_END_S = 2  # for what follows a stream's last event, such as the end 
 _USAGE_WAIT_S, _QUIET_S = 10, 0.5
 _ALWAYS_READ_TOKENS = 2048  # the least that a server cuts a prompt to
 _ERRORS = (*CALL_ERRORS, UntranslatableError)
-
-
-class Receipt(NamedTuple):
-    backend: str
-    result: str  # "ok", "abandoned", "escalated", "capped", or the kind of fault
-    usage: Usage
-    cost_usd: float | None  # None: the price is unknown
-    unseen_usd: float = 0  # what more the backend may have billed, where its usage never came
-    seconds: float = 0
-
-    @property
-    def is_discarded(self) -> bool:
-        """The plan paid for this answer, and threw it away."""
-        return self.result in ("escalated", "capped")
-
-
-class Outlet(Protocol):
-    """Where a stream goes."""
-
-    def write(self, data: bytes) -> bool:
-        """Returns whether there is room for more."""
-
-    async def wait_for_room(self) -> None: ...
 
 
 class Attempt(Call):
@@ -268,7 +243,7 @@ class Attempt(Call):
         likely = usage.output_tokens + recent.reasoning_tokens * request.answers
         if not (reading.finishes or self.is_discarded):
             likely = max(likely, recent.output_tokens * request.answers)
-        return replace(usage, output_tokens=round(min(likely, self._most_tokens * request.answers)))
+        return usage._replace(output_tokens=round(min(likely, self._most_tokens * request.answers)))
 
     def receipt(self) -> Receipt:
         usage, backend = self.usage, self.backend
@@ -315,9 +290,8 @@ class Attempt(Call):
         if reading.error:
             raise reported_fault(deployment, reading.error)
         if not self.reply or self.request.streams:  # an SDK would read it as an empty stream
-            raise broken_reply(
-                deployment, "it sent no stream" if self.reply else "its reply is not a JSON object"
-            )
+            how = "it sent no stream" if self.reply else "its reply is not a JSON object"
+            raise broken_reply(deployment, how)
         self.content, self.is_over, self._ended = deployment.redact_answer(content), True, time.monotonic()
         self._check_answer()
         if self.translated:
@@ -355,11 +329,8 @@ class Attempt(Call):
 
     def _check_answer(self) -> None:
         self._check_prompt_was_read()
-        if (
-            self._is_strict
-            and not self.hit_cap
-            and (botch := botch_in(self.request, self.sent and self.sent.tools, self.reading, self.answer))
-        ):
+        is_judged, tools = self._is_strict and not self.hit_cap, self.sent and self.sent.tools
+        if is_judged and (botch := botch_in(self.request, tools, self.reading, self.answer)):
             raise broken_reply(self.deployment, botch, "botched")
 
     def _check_ending(self) -> None:

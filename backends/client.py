@@ -261,11 +261,12 @@ def encode_json(body: Any) -> bytes:
 
 def json_value(data: bytes) -> Any:
     """A backend's JSON; None if it sent something else."""
-    with suppress(orjson.JSONDecodeError):
+    try:
         return orjson.loads(data)
-    with suppress(ValueError, RecursionError):
-        # Python servers write -Infinity, which is no JSON, where OpenAI's least log-probability is -9999.
-        return json.loads(data, parse_constant={"-Infinity": -9999.0}.get)
+    except orjson.JSONDecodeError:
+        with suppress(ValueError, RecursionError):
+            # Python servers write -Infinity, which is no JSON, where OpenAI's least log-probability is -9999.
+            return json.loads(data, parse_constant={"-Infinity": -9999.0}.get)
     return None
 
 

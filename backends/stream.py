@@ -1,6 +1,7 @@
 """Read a backend's event stream as it passes, and keep its bytes until the client may have them."""
 
 import re
+from typing import Protocol
 
 from proberoute.backends.apis.api import Api, EventKind, Reading
 from proberoute.backends.client import Deployment, Json, encode_json, json_object
@@ -9,6 +10,15 @@ from proberoute.backends.request import ModelRequest
 
 MAX_EVENT_BYTES = 64 * 2**20
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+
+
+class Outlet(Protocol):
+    """Where a stream goes."""
+
+    def write(self, data: bytes) -> bool:
+        """Returns whether there is room for more."""
+
+    async def wait_for_room(self) -> None: ...
 
 
 class EventSplitter:

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from proberoute.router.prices import Price, Tariff
 
@@ -22,8 +21,7 @@ _MEDIA_FIELDS = {f"{medium}_tokens": medium for medium in _MEDIA}
 _MOST_STEPS = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(NamedTuple):
     input_tokens: int = 0  # all of the prompt, whether read from the cache, written to it or neither
     output_tokens: int = 0  # all of the answer, reasoning included
     cached_tokens: int = 0
@@ -36,7 +34,7 @@ class Usage:
     calls: int = 1  # the counts are the sum of so many calls with the same prompt
     others: tuple[tuple[str, int], ...] = ()  # by genai-prices' units, such as input_audio_tokens
     # Parts of the counts that are billed as calls of their own, each with its model ("": the backend's).
-    steps: "tuple[tuple[str, Usage], ...]" = field(default=(), compare=False)
+    steps: "tuple[tuple[str, Usage], ...]" = ()
 
     @property
     def fresh_tokens(self) -> int:
@@ -48,7 +46,7 @@ class Usage:
             return self
         counts: dict[str, Any] = {name: round(getattr(self, name) * calls / self.calls) for name in _COUNTS}
         others = tuple((unit, round(count * calls / self.calls)) for unit, count in self.others)
-        return replace(self, **counts, others=others, steps=(), calls=calls)
+        return self._replace(**counts, others=others, steps=(), calls=calls)
 
     def cost_usd(self, price: Price) -> float:
         if self.steps:
@@ -73,7 +71,7 @@ class Usage:
     def _less_its_steps(self) -> "Usage":
         steps = summed([step for _, step in self.steps], calls=1)
         rest: dict[str, Any] = {name: max(getattr(self, name) - getattr(steps, name), 0) for name in _COUNTS}
-        return replace(self, **rest, steps=())
+        return self._replace(**rest, steps=())
 
     def _surcharge_usd(self, tariff: Tariff) -> float:
         counts = dict(self.others, output_reasoning_tokens=self.reasoning_tokens)
@@ -99,6 +97,22 @@ class Usage:
             "cache_write_tokens": self.cache_write_tokens,
         }
         return tariff.surcharge_usd(text, priced, self.input_tokens // self.calls)
+
+
+class Receipt(NamedTuple):
+    """What one call came to."""
+
+    backend: str
+    result: str  # "ok", "abandoned", "escalated", "capped", or the kind of fault
+    usage: Usage
+    cost_usd: float | None  # None: the price is unknown
+    unseen_usd: float = 0  # what more the backend may have billed, where its usage never came
+    seconds: float = 0
+
+    @property
+    def is_discarded(self) -> bool:
+        """The plan paid for this answer, and threw it away."""
+        return self.result in ("escalated", "capped")
 
 
 def summed(usages: Sequence[Usage], calls: int) -> Usage:
@@ -177,12 +191,12 @@ def anthropic_usage(usage: Any) -> Usage | None:
             continue  # a model that declines before it says anything is seldom billed
         is_advice = kind == "advisor_message"
         named = str(model or "")[:200] if is_advice or stand_in else ""
-        steps.append((named, counts if is_advice else replace(counts, service_tier=totals.service_tier)))
+        steps.append((named, counts if is_advice else counts._replace(service_tier=totals.service_tier)))
         is_inside = kind in ("message", "fallback_message") and not is_declined
         (inside if is_inside else beside).append(counts)
     by_steps = summed(inside, calls=1)
     most: dict[str, Any] = {name: max(getattr(totals, name), getattr(by_steps, name)) for name in _COUNTS}
-    return replace(summed([replace(totals, **most), *beside], calls=1), steps=tuple(steps))
+    return summed([totals._replace(**most), *beside], calls=1)._replace(steps=tuple(steps))
 
 
 def _anthropic_step(usage: Any) -> Usage | None:

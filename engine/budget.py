@@ -10,6 +10,7 @@ from functools import partial
 from proberoute.backends.errors import HttpError
 from proberoute.backends.request import ModelRequest
 from proberoute.backends.usage import Usage
+from proberoute.engine.conversations import store_unavailable
 from proberoute.engine.route import Route
 from proberoute.probes.errors import ConfigError
 from proberoute.router.keys import ClientKey
@@ -165,8 +166,7 @@ class Budget:
         for limit in hold.limits:
             if spent[limit] >= limit.usd:
                 raise _used_up(limit)
-        message = "the gateway's store is not available, so what is left of the spend caps is not known"
-        raise HttpError(503, "store_unavailable", message, headers=[(b"retry-after", b"2")])
+        raise store_unavailable("what is left of the spend caps is not known")
 
 
 def _used_up(limit: Limit) -> HttpError:

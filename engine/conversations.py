@@ -235,8 +235,8 @@ def _opens_with_cached_system_prompt(request: ModelRequest) -> bool:
     )
 
 
-def store_unavailable() -> HttpError:
-    message = "the gateway's store is not available; try again"
+def store_unavailable(then: str = "try again") -> HttpError:
+    message = f"the gateway's store is not available; {then}"
     return HttpError(503, "store_unavailable", message, headers=[(b"retry-after", b"2")])
 
 

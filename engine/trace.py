@@ -1,13 +1,11 @@
 """What became of one request, and what a backend that did not answer it would have charged."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from proberoute.backends.attempt import Receipt
 from proberoute.backends.backend import Backend
 from proberoute.backends.request import ModelRequest
-from proberoute.backends.usage import Usage
+from proberoute.backends.usage import Receipt, Usage
 from proberoute.engine.conversations import ANY_BACKEND
 from proberoute.engine.route import Route
 from proberoute.router.plan import Draft, Plan
@@ -97,8 +95,8 @@ def reference_cost_usd(
         cached = max(usage.cached_tokens, min(warm[0].tokens * usage.calls, usage.input_tokens))
         written = min(usage.cache_write_tokens, usage.input_tokens - cached)
         written_1h = min(usage.cache_write_1h_tokens, written)
-        usage = replace(
-            usage, cached_tokens=cached, cache_write_tokens=written, cache_write_1h_tokens=written_1h
+        usage = usage._replace(
+            cached_tokens=cached, cache_write_tokens=written, cache_write_1h_tokens=written_1h
         )
     return _priced(usage, reference)
 
@@ -117,7 +115,7 @@ def proposed_cost_usd(request: ModelRequest, trace: Trace, proposed: Plan, route
         held = max((each.tokens for each in warm if each.proposed in (other.name, ANY_BACKEND)), default=0)
         lost = max(usage.cached_tokens - held * usage.calls, 0)
         written = usage.cache_write_tokens + (lost if other.api_for(request).name == "messages" else 0)
-        usage = replace(usage, cached_tokens=usage.cached_tokens - lost, cache_write_tokens=written)
+        usage = usage._replace(cached_tokens=usage.cached_tokens - lost, cache_write_tokens=written)
     return _priced(usage, other)
 
 
@@ -129,13 +127,13 @@ def _priced(usage: Usage, backend: Backend) -> float:
 def _as_sent_to(other: Backend, usage: Usage, used: Backend) -> Usage:
     """A service tier carries over only if the client chose it, not a backend's config."""
     if usage.service_tier and {*used.config.params, *other.config.params} & {"service_tier", "speed"}:
-        usage = replace(usage, service_tier="")
+        usage = usage._replace(service_tier="")
     return usage.for_calls(other.config.calls)
 
 
 def _with_length(usage: Usage, length: float, request: ModelRequest) -> Usage:
     longest = request.max_output_tokens * usage.calls if request.max_output_tokens else length
-    return replace(usage, output_tokens=round(min(length, longest) * request.answers))
+    return usage._replace(output_tokens=round(min(length, longest) * request.answers))
 
 
 def _reference_length(request: ModelRequest, plan: Plan, route: Route, used: Backend, tokens: int) -> float:

@@ -4,9 +4,9 @@ import random
 import time
 from typing import Any
 
-from proberoute.backends.attempt import Receipt
 from proberoute.backends.client import encode_json
 from proberoute.backends.request import ModelRequest, requested_model
+from proberoute.backends.usage import Receipt
 from proberoute.engine.budget import Budget
 from proberoute.engine.logs import log
 from proberoute.engine.route import Route

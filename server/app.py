@@ -164,8 +164,8 @@ for _side in SIDE_CALLS:
 
 
 async def _leave_to_the_service(request: Request, error: Exception) -> Response:
-    """FastAPI raises the error again after this, where it would first have sent a 500 of its own."""
-    return AlreadySent()
+    """FastAPI would send a 500 of its own."""
+    raise error
 
 
 def wrong_method(allowed: str) -> HttpError:

@@ -127,10 +127,8 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": data})
 
     async def reply(self, status: int, body: bytes, headers: Headers) -> None:
-        self.connection.cork(True)
         await self.start(status, [*headers, (b"content-length", b"%d" % len(body))])
         await self.finish(body)
-        self.connection.cork(False)
 
     async def reply_error(self, error: HttpError) -> None:
         await self.reply(error.status, error.as_body(self.path), [JSON_TYPE, *error.headers])

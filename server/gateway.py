@@ -90,7 +90,7 @@ class Gateway:
         route, request = await self.read_request(api, exchange)
         if route.passes_through(request.model):
             self._note_unrouted(request.model)
-        monitor = self.monitors.get(route.name)
+        monitor = self.monitors.get(route.name) if route.is_routed(request.model) else None
         # Both samples are drawn first, so that the outcome cannot sway them.
         is_captured, draw = self.accounts.draws_for_capture(), monitor and monitor.draw()
         request.keeps_text = is_captured or bool(draw and draw.is_drawn)

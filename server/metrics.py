@@ -17,7 +17,7 @@ from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from proberoute.backends.attempt import Receipt
+from proberoute.backends.usage import Receipt
 from proberoute.engine.logs import log_encoder_error
 from proberoute.engine.route import Route
 from proberoute.engine.trace import Trace

@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from proberoute.backends.attempt import Attempt, Receipt
+from proberoute.backends.attempt import Attempt
 from proberoute.backends.errors import Headers
 from proberoute.backends.request import ModelRequest
+from proberoute.backends.usage import Receipt
 from proberoute.engine.execute import Client, Execution
 from proberoute.engine.trace import CLIENT_LEFT, Trace, draft_cost_usd
 from proberoute.router.plan import Step

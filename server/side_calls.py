@@ -2,11 +2,10 @@
 
 import re
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from proberoute.backends.apis import MESSAGES, RESPONSES
 from proberoute.backends.apis.api import Api, Reading
-from proberoute.backends.attempt import Receipt
 from proberoute.backends.backend import Backend
 from proberoute.backends.client import CALL_ERRORS, Call, Deployment, Json, encode_json, json_object
 from proberoute.backends.errors import HttpError
@@ -16,7 +15,7 @@ from proberoute.backends.outgoing import readable_at, with_own_idempotency_key
 from proberoute.backends.request import headers_to_send_on, query_to_send_on, requested_model
 from proberoute.backends.state import state_in
 from proberoute.backends.stream import EventSplitter, event_data
-from proberoute.backends.usage import Usage
+from proberoute.backends.usage import Receipt, Usage
 from proberoute.engine.conversations import backend_gone
 from proberoute.engine.route import Route
 from proberoute.engine.trace import CLIENT_LEFT, Trace
@@ -26,8 +25,7 @@ from proberoute.server.exchange import JSON_TYPE, Exchange
 from proberoute.server.gateway import Gateway, outside_route
 
 
-@dataclass(frozen=True)
-class SideCall:
+class SideCall(NamedTuple):
     name: str
     method: str
     path: str
@@ -54,8 +52,7 @@ SIDE_CALLS = (
 )
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """Where a side call goes, and with what."""
 
     route: Route
@@ -65,7 +62,7 @@ class Target:
     content: bytes = b""
     content_type: str = "application/json"
     model: str = ""
-    likely_usage: Usage = field(default_factory=Usage)  # which stands if the reply reports none
+    likely_usage: Usage = Usage()  # which stands if the reply reports none
     own_reply: Json | None = None  # the gateway answers, since the backend has no such call
 
 
@@ -211,7 +208,7 @@ class _Relay(Call):
         target, fault, usage, cost_usd = self._target, self.fault, Usage(), 0.0
         name, price, reason = target.backend.name, target.backend.price, target.reason
         if is_billed := is_billed and (not fault or fault.is_billed):
-            usage = self.usage or replace(target.likely_usage, estimated=True)
+            usage = self.usage or target.likely_usage._replace(estimated=True)
             cost_usd = usage.cost_usd(price) if price else 0
         result = fault.code if fault else "ok" if self.is_over else "abandoned"
         receipt = Receipt(name, result, usage, None if is_billed and not price else cost_usd, 0, self.seconds)

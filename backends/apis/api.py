@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal
 
@@ -150,8 +150,8 @@ class Api(ABC):
             return usage
         tier = str(reading.service_tier or "")
         usage = usage or Usage(input_tokens, web_searches=reading.web_searches, service_tier=tier)
-        return replace(
-            usage, output_tokens=max(usage.output_tokens, round(reading.seen_tokens)), estimated=True
+        return usage._replace(
+            output_tokens=max(usage.output_tokens, round(reading.seen_tokens)), estimated=True
         )
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from proberoute.backends.apis import CHAT
 from proberoute.backends.apis.api import output_limit
-from proberoute.backends.attempt import Attempt, Receipt
+from proberoute.backends.attempt import Attempt
 from proberoute.backends.backend import Backend
 from proberoute.backends.client import Json, encode_json
 from proberoute.backends.judge import WHICH_ARE_RIGHT, grade_both, read_verdict
 from proberoute.backends.request import ModelRequest
-from proberoute.backends.usage import Usage
+from proberoute.backends.usage import Receipt, Usage
 from proberoute.engine.execute import Client, execute
 from proberoute.engine.route import Route
 from proberoute.engine.trace import Trace

@@ -121,9 +121,9 @@ class QualityMonitor:
     def observe(
         self, request_id: str, key_name: str, route: Route, request: ModelRequest, trace: Trace, draw: Draw
     ) -> None:
-        """Count a request that has ended, and start its label if it was drawn. It never waits."""
+        """Count a routed request that has ended, and start its label if it was drawn. It never waits."""
         has_own_limit = request.loss_limit not in (None, route.config.loss_limit)
-        if trace.status != 200 or has_own_limit or not route.is_routed(request.model):
+        if trace.status != 200 or has_own_limit:
             return
         ledger, to_test = self.ledger, backends_to_test(route, request, trace)
         ledger.requests.append(

@@ -34,17 +34,12 @@ class Connection(HttpToolsProtocol):
     async def wait_for_room(self) -> None:
         await self.flow.drain()
 
-    def cork(self, is_on: bool) -> None:
-        """While it is on, writes are gathered into one packet, which wakes the client once."""
-        if hasattr(socket, "TCP_CORK") and not self.transport.is_closing():
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, is_on)
-
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._deadline = self.loop.call_later(IDLE_S, transport.close)
-        self._socket = transport.get_extra_info("socket")
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux, which then times every write for us
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(UNREAD_S * 1000))
+            client = transport.get_extra_info("socket")
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(UNREAD_S * 1000))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()

@@ -56,7 +56,7 @@ def test_anthropics_compaction_is_billed_beside_its_totals():
     totals = {"input_tokens": 4000, "output_tokens": 50, "output_tokens_details": {"thinking_tokens": 20}}
     compaction = {"type": "compaction", "input_tokens": 150_000, "output_tokens": 3000}
     usage = anthropic_usage(totals | {"iterations": [compaction, totals | {"type": "message"}]})
-    assert usage == Usage(154_000, 3050, reasoning_tokens=20)
+    assert usage._replace(steps=()) == Usage(154_000, 3050, reasoning_tokens=20)
 
 
 LOCAL, PERPLEXITY = "http://127.0.0.1:4000/v1", "https://api.perplexity.ai"
