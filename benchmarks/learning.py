@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import uvloop
 
-from benchmarks.learning_replay import Learning, Replay, learning
+from benchmarks.learning_replay import LearningGateway, Replay, learning
 from benchmarks.public_sets import print_row
 from benchmarks.replay_judge import FLAWLESS, NoisyJudge
 from proberoute.engine.logs import writing_logs
@@ -30,19 +30,19 @@ def mean_of(values: np.ndarray, of: np.ndarray | None = None) -> str:
     return f"{100 * ratio:.1f} ± {196 * (values - ratio * of).std() / of.mean() / len(of) ** 0.5:.1f}"
 
 
-async def in_steps(gateway: Learning, prompts: list[str], history: list[np.ndarray]) -> np.ndarray:
+async def in_steps(gateway: LearningGateway, prompts: list[str], history: list[np.ndarray]) -> np.ndarray:
     start = len(history)
     for at in range(0, len(prompts), A_SECOND):
         history.append(await gateway.send(prompts[at : at + A_SECOND]))
         if len(history) % (_ROW_EVERY // A_SECOND) == 0 or at + A_SECOND >= len(prompts):
-            learning, so_far = gateway.monitor.ledger.learning, np.vstack(history)
+            state, so_far = gateway.monitor.ledger.learning, np.vstack(history)
             net = 1 - gateway.replay.billed_usd / so_far[:, 1].sum()
-            doing = "labelling" if learning.is_labelling else "watching"
+            doing = "labelling" if state.is_labelling else "watching"
             print_row(
                 f"{len(so_far):,}",
-                f"{learning.labels:,}",
+                f"{state.labels:,}",
                 doing,
-                f"{100 * learning.saving:.0f}",
+                f"{100 * state.saving:.0f}",
                 f"{100 * net:.0f}",
             )
     return np.vstack(history[start:])
@@ -87,7 +87,7 @@ def break_even(history: np.ndarray, billed_usd: float, saving: float) -> str:
     return f"It would break even at {len(history) + owed / (saving - 0.05):,.0f} requests."
 
 
-async def worse(gateway: Learning, prompts: list[str], chance: random.Random) -> None:
+async def worse(gateway: LearningGateway, prompts: list[str], chance: random.Random) -> None:
     gateway.replay.worse, history = 0.2, []
     while not gateway.monitor.is_retreating and len(history) * A_SECOND < 20_000:
         history.append(await gateway.send(chance.choices(prompts, k=A_SECOND)))

@@ -160,7 +160,7 @@ def _tool_calls(row: Json) -> list[Json]:
 
 
 @dataclass
-class Learning:
+class LearningGateway:
     replay: Replay
     service: Service
     session: aiohttp.ClientSession
@@ -202,7 +202,7 @@ class Learning:
 
 
 @asynccontextmanager
-async def learning(replay: Replay, rate: float) -> AsyncIterator[Learning]:
+async def learning(replay: Replay, rate: float) -> AsyncIterator[LearningGateway]:
     _spare_the_cpu()
     runner = web.ServerRunner(web.Server(replay.handle, access_log=None))
     await runner.setup()
@@ -227,7 +227,7 @@ async def learning(replay: Replay, rate: float) -> AsyncIterator[Learning]:
         try:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             async with aiohttp.ClientSession(url, raise_for_status=True) as session:
-                yield Learning(replay, service, session)
+                yield LearningGateway(replay, service, session)
         finally:
             server.should_exit = True
             await serving
