@@ -37,7 +37,7 @@ class Plan:
     reason: str  # one word from a bounded set, so that it can be a header and a metric's label
     fallbacks: tuple[str, ...] = ()  # asked in turn, with no cap and no check, once a step has failed
     candidates: tuple[Candidate, ...] = ()  # in the config's order; empty when the encoder did not run
-    accept_from: float | None = None  # the least chance of being right that keeps a usual first draft
+    accept_from: float | None = None  # the least chance that keeps a first draft; `Router.explained` sets it
     prompt_features: tuple[float, ...] = ()  # with the next, what `Router.next_move` needs of the request
     loss_limit: float | None = None
     proposed: "Plan | None" = None  # routing's own plan, where this one took its place

@@ -145,7 +145,15 @@ class Router:
         if not (text := scoring_text(messages)).strip():
             return direct(self.names[self.reference], "no_text")
         prediction = self.probe.predict([text], [instructions_of(messages, tools)])
-        return self.plan(prediction, estimate_tokens(messages))
+        return self.explained(self.plan(prediction, estimate_tokens(messages)))
+
+    def explained(self, plan: Plan) -> Plan:
+        """With what only a person reads, and so no served request waits for."""
+        return (
+            replace(plan, accept_from=self.plans.accept_from(plan))
+            if self.plans and plan.steps[0].check
+            else plan
+        )
 
     def plan(
         self,

@@ -130,7 +130,7 @@ class Gateway:
         self.metrics.decide_time.labels(route.name).observe(time.monotonic() - exchange.arrived)
         exchange.notes.update(backend=plan.backend, reason=plan.reason)
         text, instructions = (ends_of(each, 2 * KEPT_CHARS) for each in (request.text, request.instructions))
-        return route.name, plan, route.router.probe.scored_text(text, instructions)
+        return route.name, route.router.explained(plan), route.router.probe.scored_text(text, instructions)
 
     async def read_request(self, api: Api, exchange: Exchange) -> tuple[Route, ModelRequest]:
         def as_request(body: Json, size_bytes: int) -> ModelRequest:

@@ -42,7 +42,7 @@ class SpotCheck:
     label_expires: float = 0
 
 
-class Spending(NamedTuple):
+class LabelSpend(NamedTuple):
     today_usd: float
     hourly_demand_usd: float  # what checking every request of the last hour would have cost
 
@@ -88,11 +88,11 @@ def claim_fitting(connection: Connection, evidence: str, fitter: str, now: float
     return connection.execute(claim.values(fitter=fitter, fitting_until=until)).rowcount == 1
 
 
-def read_spending(connection: Connection, routes: Sequence[str], now: float) -> Spending:
+def read_spending(connection: Connection, routes: Sequence[str], now: float) -> LabelSpend:
     today = select(spot_check_days.c.spent_usd).where(spot_check_days.c.day == allowance_of(routes, now))
     demand = select(func.sum(spot_checks.c.cost_usd / spot_checks.c.probability))
     last_hour = demand.where(spot_checks.c.time > now - 3600, spot_checks.c.route.in_(routes))
-    return Spending(connection.scalar(today) or 0, connection.scalar(last_hour) or 0)
+    return LabelSpend(connection.scalar(today) or 0, connection.scalar(last_hour) or 0)
 
 
 def reliability_by_feedback(connection: Connection, evidence: str) -> float | None:

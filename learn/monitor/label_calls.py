@@ -1,5 +1,6 @@
 """The calls behind one label: the answers that serving did not already pay for, and the judge's verdicts."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -67,7 +68,7 @@ class LabelCalls:
         unfinished = self._for_judge("".join(each.text for each in served.drafts.values()), "")
         most = self._affordable_tokens(judge)
         limits = sorted(min(each.max_output_tokens or 0, most) for each in self._requests.values())
-        self._most_judged_tokens = unfinished.most_tokens + 2 * int(sum(limits[-2:]))
+        self._most_judged_tokens = unfinished.most_tokens + 2 * sum(limits[-2:])
         self._verdict_usd = _most_usd(judge, unfinished, self._most_judged_tokens)
 
     def most_usd(self, verdicts: int) -> float:
@@ -140,21 +141,20 @@ class LabelCalls:
         room = backend.window - request.input_tokens
         if room <= 0 or len(encode_json(request.body)) > _MAX_REQUEST_BYTES:
             raise NoLabel("too_long")
-        wanted = request.max_output_tokens or min(
-            _ceiling(backend, request.body), max(room - _HIDDEN_TOKENS, 1)
-        )
-        limit = int(min(wanted, self._affordable_tokens(backend)))
+        most = self._affordable_tokens(backend)
         if request.max_output_tokens:
-            body = request.api.with_limit(request.body, limit) or request.body
+            body = request.api.with_limit(request.body, most) or request.body
         else:
-            body = request.body | {request.api.limit_field: limit}
+            limit = min(most, _ceiling(backend, request.body), max(room - _HIDDEN_TOKENS, 1))
+            body = request.body | {request.api.limit_field: int(limit)}
         return ModelRequest(request.api, body, CLIENT, headers=request.headers)
 
-    def _affordable_tokens(self, backend: Backend) -> float:
+    def _affordable_tokens(self, backend: Backend) -> int:
         """A label reserves its worst case. Were that most of the day's cap, little could be spent."""
         settings, price = self._route.config.labelling, backend.price
         assert settings and price
-        return max(_SHARE_OF_THE_CAP * settings.daily_cap_usd * 1e6 / (price.output or 1e-9), _CEILING)
+        tokens = _SHARE_OF_THE_CAP * settings.daily_cap_usd * 1e6 / (price.output or 1e-9)
+        return int(min(max(tokens, _CEILING), sys.maxsize))
 
 
 def _ceiling(backend: Backend, body: Json) -> int:

@@ -22,7 +22,7 @@ from proberoute.learn.monitor.state import CheckResult, MonitorState, changing, 
 from proberoute.router.config import AUTO, Learn, SpotChecks
 from proberoute.store import learning as stored
 from proberoute.store.database import StoreError
-from proberoute.store.learning import Spending
+from proberoute.store.learning import LabelSpend
 from proberoute.store.store import Store
 
 _MOST_WAITING = 50_000  # requests, or results, kept while the store is down
@@ -43,7 +43,7 @@ class Ledger:
         self._blank = MonitorState(Findings(since=now), learning)
         self.requests: deque[RoutedRequest] = deque(maxlen=_MOST_WAITING)  # not yet shared, as are the next
         self.results: deque[CheckResult] = deque(maxlen=_MOST_WAITING)
-        self.spending = Spending(0, 0)
+        self.spending = LabelSpend(0, 0)
         self.reliability_by_feedback: float | None = None
         self._reserved_usd: deque[float] = deque(maxlen=20)
         self._usual_reservation_usd = 0.0  # so much must be left for a label to start
@@ -96,13 +96,13 @@ class Ledger:
                         lambda connection: stored.reliability_by_feedback(connection, self.evidence)
                     )
 
-    def _read(self, connection: Connection) -> tuple[MonitorState, Spending]:
+    def _read(self, connection: Connection) -> tuple[MonitorState, LabelSpend]:
         state = read_state(connection, self.evidence) or copy.deepcopy(self._blank)
         return state, stored.read_spending(connection, self._sharing_cap, time.time())
 
     def _write(
         self, connection: Connection, requests: list[RoutedRequest], results: list[CheckResult]
-    ) -> tuple[MonitorState, Spending]:
+    ) -> tuple[MonitorState, LabelSpend]:
         now = time.time()
         with changing(connection, self.evidence, self._route, self._blank, now) as state:
             state.findings.follow(self._served)
@@ -110,7 +110,7 @@ class Ledger:
             state.take_in(requests, new, now)
         return state, stored.read_spending(connection, self._sharing_cap, now)
 
-    def _note(self, state: MonitorState, spending: Spending) -> None:
+    def _note(self, state: MonitorState, spending: LabelSpend) -> None:
         (self.findings, self.learning), self.spending = state, spending
         self._last_read[self.evidence] = state
         self.findings.follow(self._served)

@@ -8,7 +8,6 @@ import numpy as np
 
 from proberoute.probes.answers.signs import Gist
 from proberoute.probes.errors import ConfigError
-from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import Proof
 from proberoute.router.plan import Draft, Move, Plan, Step, direct
 from proberoute.router.plans.policy import CheckedDrafts, PlanPolicy, Stage, StepMenu
@@ -99,13 +98,8 @@ class Plans:
             return Plan(with_cap, "routed")
         if first >= menu.capped_step:
             return direct(step_at(first).backend, "routed")
-        return Plan(
-            (*map(step_at, range(menu.capped_step)), *with_cap, step_at(menu.reference_step)),
-            "routed",
-            accept_from=self._accept_from(policy, features),
-            prompt_features=tuple(features[0].tolist()),
-            loss_limit=loss_limit,
-        )
+        steps = *map(step_at, range(menu.capped_step)), *with_cap, step_at(menu.reference_step)
+        return Plan(steps, "routed", prompt_features=tuple(features[0].tolist()), loss_limit=loss_limit)
 
     def next_move(
         self, plan: Plan, held: Sequence[Draft], check: Callable[[int, Draft, Gist], float]
@@ -132,9 +126,9 @@ class Plans:
         delivers = step < len(drafts)
         return Move(step, delivers, chances[step if delivers else 0] if chances else None)
 
-    def _accept_from(self, policy: PlanPolicy, features: Floats) -> float:
+    def accept_from(self, plan: Plan) -> float:
         """The least chance at which a first draft of the usual length is delivered at once."""
-        many = np.broadcast_to(features, (len(_CHANCES), features.shape[1]))
+        many = np.tile(plan.prompt_features, (len(_CHANCES), 1))
         drafts = CheckedDrafts(_CHANCES, np.full(len(_CHANCES), self.usual_draft_tokens), {})
-        is_kept = policy.next_step(Stage(self.menu, many, [drafts])) == 0
+        is_kept = self.policy_under(plan.loss_limit).next_step(Stage(self.menu, many, [drafts])) == 0
         return round(float(_CHANCES[is_kept].min(initial=1)), 2)

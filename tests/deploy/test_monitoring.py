@@ -12,7 +12,7 @@ from proberoute.learn.monitor.findings import Loss, Status
 from proberoute.learn.monitor.learning import Learning
 from proberoute.router.config import SpotChecks
 from proberoute.server.metrics import Metrics
-from proberoute.store.learning import Spending
+from proberoute.store.learning import LabelSpend
 from tests.deploy.programs import DEPLOY, output
 
 ALERTS = DEPLOY / "prometheus/alerts.yml"
@@ -56,7 +56,7 @@ def test_alerts_read_only_series_that_a_new_gateway_has():
     metrics.store.cap.labels("total", "day")
     metrics.store.cap_spent.labels("total", "day")
     status = Status(1, Loss(0, 0, 0), False, 1, 0, 0, False)
-    ledger = SimpleNamespace(status=status, spending=Spending(0, 0), reliability_by_feedback=None)
+    ledger = SimpleNamespace(status=status, spending=LabelSpend(0, 0), reliability_by_feedback=None)
     ledger.learning = Learning(started=0)
     settings = SpotChecks(daily_cap_usd=1)
     metrics.spot_checks.show(
