@@ -65,13 +65,10 @@ def _read(connection: Connection, window: Window, span_s: int, keys: dict[str, s
     if not parts:
         return []
     given = text(" UNION ALL ".join(parts)).columns(column("client"), column("key_name")).subquery("given")
-    query: Select[Any] = select(
-        *(literal_column(sql).label(name) for name, sql in keys.items()), text(ADDED_UP)
-    )
-    query = query.select_from(given).where(*window.whose(given)).group_by(*keys)
-    return [
-        dict(row) for row in connection.execute(query.having(text("SUM(requests + checks) > 0"))).mappings()
-    ]
+    named: list[Any] = [literal_column(sql).label(name) for name, sql in keys.items()]
+    query: Select[Any] = select(*named, text(ADDED_UP)).select_from(given).where(*window.whose(given))
+    query = query.group_by(*keys).having(text("SUM(requests + checks) > 0"))
+    return [dict(row) for row in connection.execute(query).mappings()]
 
 
 def _cover(since: float, until: float, spans: Sequence[int]) -> Iterator[tuple[int, float, float]]:
