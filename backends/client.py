@@ -28,7 +28,7 @@ from proberoute.router.known import is_loopback
 
 Json = dict[str, Any]
 
-CONNECT_TIMEOUT_S = 5
+CONNECT_TIMEOUT_S, _CONNECT_WAITS = 5, 50
 ANTHROPIC_VERSION = "2023-06-01"
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 CALL_ERRORS = (HttpError, *NETWORK_ERRORS)
@@ -82,6 +82,26 @@ def account_of(config: BackendConfig) -> tuple[str, str | None]:
     return config.base_url.rstrip("/"), config.resolved_key_env()
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Times a connect in many short waits, each of which takes at least one turn of the event loop.
+
+    In a gateway that is short of CPU one turn can take seconds, and a plain deadline would blame the backend.
+    """
+
+    async def _wrap_create_connection(self, *arguments: Any, **options: Any) -> Any:
+        async def expire() -> None:
+            for _ in range(_CONNECT_WAITS):
+                await asyncio.sleep(CONNECT_TIMEOUT_S / _CONNECT_WAITS)
+            deadline.reschedule(0)
+
+        async with asyncio.timeout(None) as deadline:
+            timer = asyncio.create_task(expire())
+            try:
+                return await super()._wrap_create_connection(*arguments, **options)
+            finally:
+                timer.cancel()
+
+
 class Deployment:
     """One place that serves a backend's model."""
 
@@ -126,10 +146,10 @@ class Deployment:
         is_secure = self.config.base_url.startswith("https")
         return aiohttp.ClientSession(
             # Idle connections are dropped before the 5 s after which uvicorn, and so vLLM, drops them.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4, ssl=_tls() if is_secure else True),
+            connector=_Connector(limit=0, keepalive_timeout=4, ssl=_tls() if is_secure else True),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("accept-encoding",),
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_S, sock_read=self.config.timeout_s),
+            timeout=aiohttp.ClientTimeout(sock_read=self.config.timeout_s),
             proxy=_proxy(self.config.base_url),
         )
 

@@ -235,9 +235,6 @@ class Execution:
         attempt = await started(asks_usage := backend.gives_stream_usage)
         if not (fault := attempt.fault):
             return attempt
-        if (fault.code, fault.status) == ("unreachable", 504) and not self._fallbacks:
-            # Nothing was sent, and a gateway that is short of CPU can miss its own deadline to connect.
-            return await started(asks_usage)
         we_added_options = asks_usage and request.streams and "stream_options" not in request.body
         if we_added_options and fault.code == "rejected" and b"stream_options" in fault.as_body(""):
             attempt = await started(asks_usage=False)
