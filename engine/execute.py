@@ -235,6 +235,8 @@ class Execution:
         attempt = await started(asks_usage := backend.gives_stream_usage)
         if not (fault := attempt.fault):
             return attempt
+        if (fault.code, fault.status) == ("unreachable", 504) and not self._fallbacks:
+            return await started(asks_usage)  # nothing was sent, and there is nowhere else to go
         we_added_options = asks_usage and request.streams and "stream_options" not in request.body
         if we_added_options and fault.code == "rejected" and b"stream_options" in fault.as_body(""):
             attempt = await started(asks_usage=False)

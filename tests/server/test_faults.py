@@ -52,7 +52,7 @@ def test_a_fault_falls_back_upward_and_says_so(rig, fault, streamed):
     assert len(rig.cheap.seen) == rig.metric("fallbacks_total", backend="cheap") == 1
 
 
-def test_a_port_that_never_answers_is_unreachable(start, monkeypatch):
+def test_the_last_backend_gets_a_second_chance_to_connect(start, monkeypatch):
     monkeypatch.setattr("proberoute.backends.client.CONNECT_TIMEOUT_S", 0.1)
     # With its queue full, a port leaves further connections unanswered.
     with (
@@ -63,7 +63,7 @@ def test_a_port_that_never_answers_is_unreachable(start, monkeypatch):
         rig = start(cheap={"base_url": url}, strong={"base_url": url})
         assert rig.ask().status_code == 504
     tries = [rig.metric("attempts_total", backend=name, result="unreachable") for name in ("cheap", "strong")]
-    assert tries == [1, 1]
+    assert tries == [1, 2]
 
 
 def test_a_gateway_that_is_short_of_cpu_does_not_blame_the_backend(rig, loop, monkeypatch):
