@@ -71,6 +71,12 @@ def test_routes_keep_their_evidence_apart_and_share_a_daily_cap_that_they_inheri
     assert own.spending.today_usd == 0 < heir.spending.today_usd and heir.spending == auto.spending
 
 
+def test_a_route_that_learns_is_not_described_by_the_probe_in_its_config(probe_folder):
+    setup = setup_of(probe=probe_folder, routes={"learner": {"learn": {"daily_cap_usd": 5}}})
+    assert setup.summary("learner").startswith("Learning is on: strong answers")
+    assert setup.summary("auto") == setup.router.summary
+
+
 def test_equal_routes_share_a_probe_and_a_promise(probe_folder):
     setup = setup_of(probe=probe_folder, routes={"a": {"shadow": True}, "b": CAREFUL})
     assert setup.routers["a"] is setup.router is not setup.routers["b"]
