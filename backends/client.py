@@ -231,7 +231,7 @@ class Call:
 class Tap:
     """Offers a stream's chunks to `take` straight from the socket, ahead of aiohttp.
 
-    Most of a paced stream's CPU time would otherwise go on aiohttp's parser and timer, and on waking a task.
+    Much of a paced stream's CPU time would otherwise go on aiohttp's parser and timer, and on waking a task.
     A stream that lacks some whole HTTP chunks is still a valid one, so aiohttp reads what is not taken.
     """
 

@@ -107,7 +107,9 @@ class EventReader:
             return
         self.has_begun = True
         if data == b"[DONE]":
-            kind = self._read_done()
+            if not (self.has_ended or (self._api.ends_with_done and self._reading.finishes)):
+                raise self._ended_early("its stream ended with no finish reason")
+            kind = EventKind.END
         else:
             if self._api.mend(fields := json_object(data), self._reading):
                 event = b"data: " + encode_json(fields) + b"\n\n"
@@ -125,11 +127,6 @@ class EventReader:
             self.held.append(each)
             self.count += 1
         self._usage_event = b""
-
-    def _read_done(self) -> EventKind:
-        if (kind := EventKind.OTHER if self.has_ended else self._api.read_done(self._reading)) is None:
-            raise self._ended_early("its stream ended with no finish reason")
-        return kind
 
     def _read(self, event: Json) -> EventKind:
         try:

@@ -2,18 +2,14 @@
 
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 
 from proberoute.backends.client import Json
 from proberoute.backends.errors import HttpError
-from proberoute.engine.conversations import store_unavailable
 from proberoute.server.exchange import signed_id
 from proberoute.server.schemas import RECORD_TIMES, Feedback
 from proberoute.server.store_metrics import StoreMetrics
-from proberoute.store.database import StoreError
 from proberoute.store.records import Record, add_score, client_id, find_records, is_an_id
 from proberoute.store.store import Store
 from proberoute.store.writer import FLUSH_S
@@ -32,14 +28,13 @@ async def take_feedback(store: Store, metrics: StoreMetrics, client: str, given:
         if is_first:
             metrics.scored(record)
 
-    with _needing_the_store():
-        # The record goes first if it can: after a crash, a score without it would say little.
-        record = await _find(store, client, given_id)
-        if record is None and not _is_recent_request_of(client, given_id):
-            raise _not_found(given_id)
-        request_id = record["id"] if record else given_id
-        scoring = partial(add_score, client=client_id(client), request_id=request_id, score=score)
-        record, _ = await store.write(scoring, then=count)
+    # The record goes first if it can: after a crash, a score without it would say little.
+    record = await _find(store, client, given_id)
+    if record is None and not _is_recent_request_of(client, given_id):
+        raise _not_found(given_id)
+    request_id = record["id"] if record else given_id
+    scoring = partial(add_score, client=client_id(client), request_id=request_id, score=score)
+    record, _ = await store.write(scoring, then=count)
     if record["score"] != score:  # the same score again is a retry
         message = f"this request already has the score {record['score']:g}, and takes only one"
         raise HttpError(409, "already_scored", message, "id")
@@ -47,8 +42,7 @@ async def take_feedback(store: Store, metrics: StoreMetrics, client: str, given:
 
 
 async def show_request(store: Store, client: str, given_id: str) -> Json:
-    with _needing_the_store():
-        record = await _find(store, client, given_id)
+    record = await _find(store, client, given_id)
     if record is None:
         raise _not_found(given_id)
     times = {name: record[name] and datetime.fromtimestamp(record[name], UTC) for name in RECORD_TIMES}
@@ -70,14 +64,6 @@ async def _find(store: Store, client: str, given_id: str) -> Record | None:
 def _not_found(given_id: str) -> HttpError:
     message = f"no finished request has the id {given_id[:100]!r}, among those of this client key"
     return HttpError(404, "request_not_found", message, "id")
-
-
-@contextmanager
-def _needing_the_store() -> Iterator[None]:
-    try:
-        yield
-    except StoreError:
-        raise store_unavailable() from None
 
 
 def _is_recent_request_of(client: str, request_id: str) -> bool:

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from proberoute.backends.apis import APIS
 from proberoute.backends.errors import HttpError
 from proberoute.backends.memory import Memory
-from proberoute.engine.conversations import Conversations
+from proberoute.engine.conversations import Conversations, store_unavailable
 from proberoute.engine.execute import ClientLeftError
 from proberoute.engine.logs import log, unexpected
 from proberoute.probes.errors import ConfigError, EncoderUnavailableError
@@ -22,6 +22,7 @@ from proberoute.server.gate import Rates, is_open_to
 from proberoute.server.gateway import Gateway, Lasting
 from proberoute.server.metrics import SHARED_FOLDER_VARIABLE, Metrics
 from proberoute.server.setup import Setup
+from proberoute.store.database import StoreError
 from proberoute.store.store import Store
 
 # Base URLs are written with /v1 for OpenAI's SDK, without it for Anthropic's, and otherwise for Azure's.
@@ -62,7 +63,7 @@ class Service:
         except ClientLeftError:
             pass
         except (Exception, asyncio.CancelledError) as cause:
-            error = cause if isinstance(cause, HttpError) else unexpected(cause, exchange.request_id)
+            error = _as_http_error(cause, exchange.request_id)
             self.metrics.refusals.labels(error.code).inc()
             who = exchange.key_name or exchange.client[:8] or None
             log("refused", request_id=exchange.request_id, client=who, status=error.status, code=error.code)
@@ -149,3 +150,9 @@ class Service:
             if monitor := self.gateway.monitors.get(name):
                 self.metrics.spot_checks.show(name, monitor)
         self.metrics.record_process()
+
+
+def _as_http_error(cause: BaseException, request_id: str) -> HttpError:
+    if isinstance(cause, StoreError):
+        return store_unavailable()
+    return cause if isinstance(cause, HttpError) else unexpected(cause, request_id)

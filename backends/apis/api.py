@@ -62,7 +62,9 @@ class Reading:
     file_searches: int = 0
     completion_id: Any = None
     state: list[State] = field(default_factory=list)
-    call_ids: dict[tuple[str, str, str], str] = field(default_factory=dict)  # see ChatApi.mend
+    # For each place of a tool call, the ids that the backend gave there, and those that the client gets.
+    call_ids: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+    taken_ids: set[tuple[str, str]] = field(default_factory=set)  # by choice
 
     def saw_output(self, text: Any) -> None:
         self.seen_tokens += max(1, len(text) / 4) if isinstance(text, str) else 1
@@ -87,6 +89,7 @@ class Api(ABC):
     # A whole event that holds more text, as group 1, and nothing else of note. Most of a stream is such
     # events, and matching one costs far less than reading it. A miss only costs time.
     text_event: re.Pattern[bytes]
+    ends_with_done = False  # whether `data: [DONE]` is a stream's last event
 
     @abstractmethod
     def history(self, body: Json) -> list[Json]:
@@ -126,10 +129,6 @@ class Api(ABC):
     @abstractmethod
     def answer_pieces(self, reply: Json) -> Iterator[Piece]:
         """What a whole reply, or one event of a stream, adds to the first answer."""
-
-    def read_done(self, reading: Reading) -> EventKind | None:
-        """What `data: [DONE]` means here; None if it comes before the answer is whole."""
-        return None
 
     def is_whole(self, body: Json, reading: Reading) -> bool:
         """Whether a stream that closed without its last event still gave the whole answer."""

@@ -26,6 +26,7 @@ class ChatApi(Api):
     name = "chat"
     path = "/chat/completions"
     history_field, limit_field, answer_field = "messages", "max_tokens", "choices"
+    ends_with_done = True
     text_event = re.compile(
         rb'data: ?\{(?:%b, ?)*+"choices": ?\[\{(?:"index": ?\d+, ?)?' % _PLAIN_FIELD
         + rb'"delta": ?\{"(?:content|reasoning|reasoning_content)": ?%b\}' % TEXT
@@ -71,7 +72,7 @@ class ChatApi(Api):
                         str(choice.get("index")),
                         str(call.get("index") if "delta" in choice else position),
                     )
-                    is_mended |= _give_own_id(call, place, reading.call_ids)
+                    is_mended |= _give_own_id(call, place, reading)
         return is_mended
 
     def read_answer(self, reply: Json, reading: Reading) -> None:
@@ -93,9 +94,6 @@ class ChatApi(Api):
                     yield place, "name", called.get("name")
                     yield place, "arguments", called.get("arguments") or called.get("input")
 
-    def read_done(self, reading: Reading) -> EventKind | None:
-        return EventKind.END if reading.finishes else None
-
     def is_whole(self, body: Json, reading: Reading) -> bool:
         # Some servers never send [DONE].
         return reading.finishes >= (body["n"] if isinstance(body.get("n"), int) else 1)
@@ -108,16 +106,18 @@ def _objects(items: object) -> list[Json]:
     return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
 
 
-def _give_own_id(call: Json, place: tuple[str, str], given: dict[tuple[str, str, str], str]) -> bool:
-    """`given` has each call's id, by its choice, its index and the id that its backend gave it."""
+def _give_own_id(call: Json, place: tuple[str, str], reading: Reading) -> bool:
+    """`place` is its choice and its index. Returns whether the id was changed."""
     theirs = call["id"] if isinstance(call.get("id"), str) else ""
-    if not theirs and any(known[:2] == place for known in given):
-        return False  # a later piece of a streamed call
-    if (key := (*place, theirs)) not in given:
-        is_taken = any(known[0] == place[0] and own == theirs for known, own in given.items())
-        given[key] = theirs if theirs and not is_taken else f"call_{os.urandom(12).hex()}"
-    call["id"] = given[key]
-    return given[key] != theirs
+    given = reading.call_ids.setdefault(place, {})
+    if given and not theirs:  # a later piece of a streamed call
+        return False
+    if theirs not in given:
+        is_usable = theirs and (place[0], theirs) not in reading.taken_ids
+        given[theirs] = theirs if is_usable else f"call_{os.urandom(12).hex()}"
+        reading.taken_ids.add((place[0], theirs))
+    call["id"] = given[theirs]
+    return given[theirs] != theirs
 
 
 def _read_message(message: Json, choice: Json, reading: Reading) -> None:

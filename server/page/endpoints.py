@@ -11,7 +11,6 @@ from fastapi import Response
 from sqlalchemy import Connection
 
 from proberoute.backends.errors import HttpError
-from proberoute.engine.conversations import store_unavailable
 from proberoute.probes.errors import ConfigError
 from proberoute.savings.figures import Report, key_label, report_traffic
 from proberoute.savings.quality import Served
@@ -19,7 +18,6 @@ from proberoute.savings.reasons import EXPLANATIONS
 from proberoute.server.exchange import Exchange
 from proberoute.server.gate import is_proxied
 from proberoute.server.gateway import Gateway
-from proberoute.store.database import StoreError
 from proberoute.store.reading import Window, utc
 from proberoute.store.records import client_id
 from proberoute.store.sums import Sums, newest_records
@@ -108,10 +106,7 @@ async def usage_json(gateway: Gateway, exchange: Exchange, since: str | None, un
         )
         return orjson.dumps(reply)
 
-    try:
-        return await gateway.store.report(read)
-    except StoreError:
-        raise store_unavailable() from None
+    return await gateway.store.report(read)
 
 
 def _shown(record: Sums, shows_prompt: bool) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A client's connection. Each request's scope holds it.
 
 uvicorn's own waits for ever on a client that sends no request or reads no reply. And through ASGI, only a
-task can write a chunk or learn of a hang-up, which costs a stream a third more CPU time.
+task can write a chunk or learn of a hang-up, and waking one for each chunk is dear.
 """
 
 import asyncio

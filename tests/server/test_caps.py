@@ -64,7 +64,8 @@ def test_a_cap_is_shared_by_replicas_and_outlives_them(start):
     assert statuses(start(beside=one, caps=caps), "", 1) == [429]
 
 
-def test_requests_in_flight_count_against_a_cap_until_their_cost_is_known(start):
+def test_requests_in_flight_count_against_a_cap_until_their_cost_is_known(start, monkeypatch):
+    monkeypatch.setattr("proberoute.store.leases.PATIENCE_S", 0.1)
     rig, finish = start(caps={"total": {"day_usd": COST}}), threading.Event()
     rig.strong.will(stream(chunk(content="Hi"), finish, chunk("stop"), DONE))
     with rig.open_stream(HARD) as response:

@@ -51,6 +51,11 @@ NAMING = {
 }
 
 
+@pytest.fixture(autouse=True)
+def no_wait_for_other_replicas(monkeypatch):
+    monkeypatch.setattr("proberoute.engine.conversations.STATE_PATIENCE_S", 0.01)
+
+
 @pytest.fixture
 def rig(start):
     return start(**SETTINGS)

@@ -265,7 +265,8 @@ def test_text_commits_a_stream(rig):
     assert not rig.strong.seen
 
 
-def test_long_reasoning_reaches_the_client_before_it_ends(rig):
+def test_long_reasoning_reaches_the_client_before_it_ends(rig, monkeypatch):
+    monkeypatch.setattr("proberoute.backends.attempt.HOLD_S", 0.1)
     heard, reasoning = threading.Event(), dict(UNDER_WAY[::2])
 
     def keep_reasoning(request):

@@ -35,8 +35,10 @@ LIMIT_FIELD = {CHAT: "max_tokens", RESPONSES: "max_output_tokens", MESSAGES: "ma
 
 
 @pytest.fixture
-def capped(start):
+def capped(start, monkeypatch):
     """A new gateway, which has learned nothing about what answers cost."""
+    monkeypatch.setattr("proberoute.store.leases.PATIENCE_S", 0.5)
+    monkeypatch.setattr("proberoute.backends.attempt._QUIET_S", 0.15)
     return lambda **more: start(strong=PRICE, caps={"total": {"day_usd": CAP_USD}}, **NEVER_SKIP, **more)
 
 
