@@ -195,25 +195,27 @@ class _Relay(Call):
             self.close()
 
     async def finish(self) -> None:
-        if self._exchange.status is None:
-            await (
-                self._exchange.reply_error(self.fault)
-                if self.fault
-                else self._exchange.reply(self.status, self._content, self.headers)
-            )
-        elif not self.fault:  # or else the unfinished reply tells the client
-            await self._exchange.finish()
+        exchange = self._exchange
+        if exchange.status:
+            if not self.fault:  # or else the unfinished reply tells the client
+                await exchange.finish()
+        elif self.fault:
+            await exchange.reply_error(self.fault)
+        else:
+            await exchange.reply(self.status, self._content, self.headers)
 
     def trace(self, is_billed: bool) -> Trace:
-        target, fault, usage, cost_usd = self._target, self.fault, Usage(), 0.0
+        target, fault = self._target, self.fault
         name, price, reason = target.backend.name, target.backend.price, target.reason
-        if is_billed := is_billed and (not fault or fault.is_billed):
+        usage = Usage()
+        cost_usd: float | None = 0
+        if is_billed and (not fault or fault.is_billed):
             usage = self.usage or target.likely_usage._replace(estimated=True)
-            cost_usd = usage.cost_usd(price) if price else 0
+            cost_usd = usage.cost_usd(price) if price else None
         result = fault.code if fault else "ok" if self.is_over else "abandoned"
-        receipt = Receipt(name, result, usage, None if is_billed and not price else cost_usd, 0, self.seconds)
         status = fault.status if fault else self.status if self.is_over else CLIENT_LEFT
-        return Trace(direct(name, reason), name, reason, status, (receipt,), usage, cost_usd)  # no saving
+        receipts = (Receipt(name, result, usage, cost_usd, 0, self.seconds),)
+        return Trace(direct(name, reason), name, reason, status, receipts, usage, cost_usd or 0)  # no saving
 
     async def _keep_reply(self) -> None:
         content = await self._read_whole(self._exchange.memory)

@@ -15,6 +15,14 @@ def test_the_description_covers_every_endpoint_and_needs_no_key(start):
     assert named["200"].endswith("/RouteReply") and named["4XX"].endswith("/ErrorReply")
 
 
+def test_a_generation_is_described_and_takes_only_a_post(rig):
+    paths = rig.get("/openapi.json").json()["paths"]
+    for path in ("/v1/chat/completions", "/v1/responses", "/v1/messages"):
+        example = paths[path]["post"]["requestBody"]["content"]["application/json"]["schema"]["example"]
+        assert rig.http.post(rig.root + path, json=example).status_code == 200
+        assert ((refusal := rig.get(path)).status_code, refusal.headers["allow"]) == (405, "POST")
+
+
 def test_route_gives_what_its_schema_says(rig):
     fields = rig.get("/openapi.json").json()["components"]["schemas"]["RouteReply"]["properties"]
     plan = rig.post("/route", json={"messages": [user(EASY)]}).json()
