@@ -19,6 +19,7 @@ from proberoute.learn.answers import graded_answers
 from proberoute.probes.answers.descriptor import describe
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.prediction import Floats
+from proberoute.probes.skim import Skim
 from proberoute.store.database import Database
 from proberoute.store.reading import find_store
 from proberoute.store.schema import captures, requests
@@ -91,12 +92,11 @@ class Inputs:
             )
 
     def cache_prompts(self, encoder: Encoder, count: int) -> None:
-        real = encoder.encode([encoder.tokenizer.encode(text) for text in self.texts(_REAL)])
-        with (
-            patch.object(encoder.tokenizer, "encode"),
-            patch.object(encoder, "encode", lambda prompts: self._mixtures(real, prompts)),
-        ):
-            features.cached_states(encoder, self.texts(count), encoder.spec.layers[-1:])
+        texts = self.texts(count)
+        skim = Skim.of([encoder.tokens(text) for text in texts[:3000]])
+        real = encoder.read(self.texts(_REAL), skim)
+        with patch.object(encoder, "encode", lambda prompts: self._mixtures(real, prompts)):
+            features.cached_states(encoder, texts, skim, encoder.spec.layers[-1:])
 
     def cache_answers(self, encoder: Encoder, results: Path) -> None:
         table = read_results(results, responses=True)

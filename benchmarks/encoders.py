@@ -13,12 +13,12 @@ from benchmarks import public_sets
 from benchmarks.public_sets import cell, print_row
 from proberoute.lab.evaluation.baselines import tfidf_prediction
 from proberoute.lab.predict import predict
-from proberoute.learn.features import cached_states
 from proberoute.learn.fit import fit_probe
 from proberoute.learn.fitting import metrics
 from proberoute.learn.fitting.bootstrap import Bootstrap
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.prediction import Prediction
+from proberoute.probes.probe import Probe
 from proberoute.probes.spec import pin_encoder
 
 WEAK, STRONG = "Qwen/Qwen2.5-Math-1.5B-Instruct", "openai/gpt-oss-20b"
@@ -28,11 +28,11 @@ DEPTHS = {
 }  # deepest first: one pass
 
 
-def cpu_ms(encoder: Encoder) -> float:
+def cpu_ms(probe: Probe) -> float:
     times = []
     for prompt in np.random.default_rng(0).integers(100, 40_000, (21, 128)).tolist():
         start = time.process_time()
-        encoder.encode([prompt])
+        probe.encoder.encode([probe.skim(prompt)])
         times.append(time.process_time() - start)
     return 1000 * float(np.median(times))
 
@@ -53,12 +53,11 @@ def main(data: Path) -> None:
     for name, depths in DEPTHS.items():
         for depth in depths:
             encoder = Encoder(pin_encoder(f"HuggingFaceTB/{name}", depth))
-            cached_states(encoder, texts, encoder.spec.layers[-1:])
             probe = fit_probe(examples, encoder)
             auroc, apgr = quality(predict(probe, texts))
             layers = f"{probe.card.encoder.depth} of {depth} tried"
             figures = (cell(draws, 1, 3) for draws in (auroc, apgr, apgr - baseline[1]))
-            print_row(name, layers, f"{cpu_ms(probe.encoder):.0f}", *figures)
+            print_row(name, layers, f"{cpu_ms(probe):.0f}", *figures)
 
 
 if __name__ == "__main__":

@@ -242,6 +242,6 @@ def _spare_the_cpu() -> None:
         log("fitted", result=await asyncio.to_thread(refit, learner.job))
 
     def predict(probe: Probe, texts: Sequence[str], instructions: Sequence[str] = ()) -> Any:
-        return probe.predict_from_states(cached_states(probe.encoder, texts), texts, instructions)
+        return probe.predict_from_states(cached_states(probe.encoder, texts, probe.skim), texts, instructions)
 
     Probe.predict, Learner._fit = predict, fit

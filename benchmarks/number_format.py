@@ -31,8 +31,8 @@ def main(data: Path) -> None:
     probes = {"int8": fit_probe(examples, int8)}
     # The fp32 features get a cache of their own.
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, PROBEROUTE_CACHE=cache):
-        cached_states(fp32, texts)
         probes["fp32"] = fit_probe(examples, fp32)
+        cached_states(fp32, texts, probes["fp32"].skim)
         predictions = {(name, "fp32"): predict(probe, texts) for name, probe in probes.items()}
     predictions |= {(name, "int8"): predict(probe, texts) for name, probe in probes.items()}
 

@@ -31,7 +31,7 @@ def main(table: str, url: str, folder: str | Path = STARTER_PROBE) -> None:
     for name, probe in probes.items():
         probe.predict(["Warm up."])
         start = time.process_time()
-        states = probe.encoder.encode([probe.encoder.tokenizer.encode(text) for text in texts])
+        states = probe.encoder.read(texts, probe.skim)
         results[name] = states, probe.predict_from_states(states, texts), time.process_time() - start
 
     columns = ("least cosine", "mean gap in p_success", "greatest gap", "same familiarity", "our CPU ms")

@@ -160,7 +160,7 @@ def predicted_types(results, folds):
     for fold in range(FOLDS):
         rows = folds == fold
         probe, texts = public_sets.train(results.take(~rows)), results.prompts.take(rows).texts
-        states = cached_states(probe.encoder, texts)
+        states = cached_states(probe.encoder, texts, probe.skim)
         types[rows] = probe.type_heads.chances(states, texts)[:, 0]
         p_success[rows] = probe.predict_from_states(states, texts).p_success[:, 0]
     return types, p_success

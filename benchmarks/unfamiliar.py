@@ -14,6 +14,7 @@ from proberoute.learn.features import cached_states
 from proberoute.learn.fitting.familiarity import fit_familiarity
 from proberoute.probes.hashing import prompt_hashes
 from proberoute.probes.ngrams import log_length
+from proberoute.probes.skim import Skim
 
 # Sets of one domain are left out together, since each holds prompts of the other's kind.
 DOMAINS = {
@@ -25,9 +26,10 @@ DOMAINS = {
 MAX_PROMPTS_A_SET = 1500
 
 
-def features(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def features(texts: list[str], skim: Skim) -> tuple[np.ndarray, np.ndarray]:
     encoder = public_sets.default_encoder()
-    return cached_states(encoder, texts, encoder.spec.layers[-1:]), np.array(list(map(log_length, texts)))
+    states = cached_states(encoder, texts, skim, encoder.spec.layers[-1:])
+    return states, np.array(list(map(log_length, texts)))
 
 
 def main(data: Path) -> None:
@@ -48,10 +50,11 @@ def main(data: Path) -> None:
     for name, seen in (plans | {f"only {domain}": [domain] for domain in DOMAINS}).items():
         texts = [text for domain in seen for text in training[domain]]
         texts = [texts[row] for row in prompt_hashes(texts).argsort()]
-        detector, _ = fit_familiarity(*features(texts), np.arange(len(texts)) % 5)
+        skim = Skim.of(list(map(public_sets.default_encoder().tokens, texts[:3000])))
+        detector, _ = fit_familiarity(*features(texts, skim), np.arange(len(texts)) % 5)
         caught = {}
         for domain, new in test.items():
-            states, log_lengths = features(new)
+            states, log_lengths = features(new, skim)
             caught[domain] = ~detector.admits(detector.distances(states), log_lengths)
         own = share(np.concatenate([caught[domain] for domain in seen]))
         print_row(name, own, *("" if domain in seen else share(each) for domain, each in caught.items()))

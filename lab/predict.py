@@ -18,20 +18,23 @@ from proberoute.probes.hashing import find_prompts
 from proberoute.probes.instructions import InstructionReader, encoder_text, jobs_of
 from proberoute.probes.prediction import Bools, Floats, Prediction
 from proberoute.probes.probe import Probe
+from proberoute.probes.skim import Skim
 from proberoute.router.router import Router
 
 _CHUNK = 2048
 
 
-def states_of(encoder: Encoder, texts: Sequence[str], layers: Sequence[int] | None = None) -> Floats:
+def states_of(
+    encoder: Encoder, texts: Sequence[str], skim: Skim | None = None, layers: Sequence[int] | None = None
+) -> Floats:
     """Through the cache, with a progress bar."""
     with progress_bars() as show:
-        return cached_states(encoder, texts, layers, show)
+        return cached_states(encoder, texts, skim, layers, show)
 
 
 def predict(probe: Probe, texts: Sequence[str], instructions: Sequence[str] = ()) -> Prediction:
     """What the gateway would predict."""
-    states, reader = states_of(probe.encoder, texts), None
+    states, reader = states_of(probe.encoder, texts, probe.skim), None
     if heads := probe.instruction_heads:
         jobs = list({encoder_text(job, heads.templates) for job in set(jobs_of(instructions or [""]))})
         known = dict(zip(jobs, states_of(probe.encoder, jobs), strict=True))
@@ -134,7 +137,8 @@ def _error_type_columns(probe: Probe, texts: Sequence[str]) -> dict[str, pl.Seri
         return {}
     chances = np.full((len(texts), len(probe.heads), len(ERROR_TYPES)), np.nan)
     for chunk in _chunks(texts):
-        chances[chunk, types.heads] = types.chances(cached_states(probe.encoder, texts[chunk]), texts[chunk])
+        states = cached_states(probe.encoder, texts[chunk], probe.skim)
+        chances[chunk, types.heads] = types.chances(states, texts[chunk])
     rows = chances.reshape(-1, len(ERROR_TYPES))
     likeliest = pl.Series(ERROR_TYPES).gather(rows.argmax(axis=1))
     return {

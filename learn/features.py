@@ -18,6 +18,7 @@ from proberoute.probes.encoder import POOLINGS, Encoder
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.hashing import exact_hashes
 from proberoute.probes.prediction import Floats, Ints
+from proberoute.probes.skim import Skim
 
 _Item = TypeVar("_Item")
 _CHUNK = 128  # prompts encoded between two commits: the most that an interrupted run loses
@@ -26,16 +27,20 @@ _LOOK_UP = "SELECT {} FROM states WHERE hash = ? AND layer = ?"
 
 
 def cached_states(
-    encoder: Encoder, texts: Sequence[str], layers: Sequence[int] | None = None, progress: Progress = quiet
+    encoder: Encoder,
+    texts: Sequence[str],
+    skim: Skim | None,
+    layers: Sequence[int] | None = None,
+    progress: Progress = quiet,
 ) -> Floats:
     """Pooled states as (prompts, layers, poolings, width), at `layers` or else at all of the encoder's."""
 
     def encode(texts: list[str]) -> Iterable[Iterable[tuple[int, Floats]]]:
-        states = encoder.encode([encoder.tokenizer.encode(text) for text in texts])
-        return (zip(encoder.spec.layers, each, strict=True) for each in states)
+        return (zip(encoder.spec.layers, each, strict=True) for each in encoder.read(texts, skim))
 
     wanted = layers or encoder.spec.layers
-    states = _cached(encoder, "prompts", texts, exact_hashes(texts), wanted, encode, progress)
+    keys = exact_hashes(str(encoder.tokens(text, skim)) for text in texts)
+    states = _cached(encoder, "prompts", texts, keys, wanted, encode, progress)
     return states.reshape(len(texts), len(wanted), len(POOLINGS), -1)
 
 
@@ -45,7 +50,7 @@ def cached_descriptors(encoder: Encoder, answers: Sequence[Answer], progress: Pr
     def encode(answers: list[Answer]) -> Iterable[Iterable[tuple[int, Floats]]]:
         return ([(encoder.spec.depth, row)] for row in describe(encoder, answers))
 
-    # These are the keys of 0.1.0, so that its cached answers are found again.
+    # Changing these keys would make every user encode their answers again.
     shown = (f"Answer(prompt={each.prompt!r}, text={each.text!r}, is_whole=True)" for each in answers)
     keys = exact_hashes(f"({descriptor.POOLINGS!r}, {FACTS!r}, {each})" for each in shown)
     return _cached(encoder, "answers", answers, keys, [encoder.spec.depth], encode, progress)

@@ -25,6 +25,7 @@ from proberoute.probes.heads import read_outputs, sigmoid
 from proberoute.probes.ngrams import log_length
 from proberoute.probes.prediction import Floats
 from proberoute.probes.probe import HeldOut, Probe, ProbeCard
+from proberoute.probes.skim import Skim
 from proberoute.probes.spec import DEFAULT_DEPTH
 from proberoute.router.prices import Price
 
@@ -58,11 +59,12 @@ def _fit_heads(
     text_hashes = prompt_hashes(examples.texts)
     if starter and not can_build_on(starter, encoder.spec, text_hashes):
         starter = None
-    trials = _sweep(examples, encoder, progress)
+    skim = Skim.of([encoder.tokens(text) for text in examples.texts[:_SWEEP_PROMPTS]])
+    trials = _sweep(examples, encoder, skim, progress)
     chosen = _choose([[each for each in layer if pooling in (None, each.cell.pooling)] for layer in trials])
     starters_layers = starter.card.encoder.layers if starter else ()
     layers = tuple(sorted({*(trial.cell.layer for trial in chosen), *starters_layers}))
-    states = cached_states(encoder, examples.texts, layers, progress)
+    states = cached_states(encoder, examples.texts, skim, layers, progress)
     log_lengths = np.array([log_length(text) for text in examples.texts])
     score, log_tokens, folds = examples.score, examples.log_tokens, examples.folds
 
@@ -80,7 +82,7 @@ def _fit_heads(
             length_view(states, log_lengths, 2 * labels.shape[1]),
         ]
 
-    encode = partial(cached_states, encoder, layers=layers, progress=progress)
+    encode = partial(cached_states, encoder, skim=None, layers=layers, progress=progress)
     jobs = fit_jobs(examples, chosen[-1], encode) if examples.jobs else None
     progress("Fitting the heads", 0, 1)
     views = [*(jobs.views if jobs else ()), *views_of(score, log_tokens, examples.is_binary)]
@@ -122,8 +124,9 @@ def _fit_heads(
         text_tokens(examples.texts),
     )
     fingerprint = encoder.known_states()[[encoder.spec.layers.index(layer) for layer in layers]]
+    type_heads = types.heads if types else None
     probe = Probe(
-        card, heads.linear, familiarity, held_out, fingerprint, encoder.server, types.heads if types else None
+        card, heads.linear, familiarity, held_out, fingerprint, encoder.server, type_heads, skim=skim
     )
     if not jobs:
         return probe
@@ -135,10 +138,10 @@ def _fit_heads(
     )
 
 
-def _sweep(examples: Examples, encoder: Encoder, progress: Progress) -> list[list[LayerTrial]]:
+def _sweep(examples: Examples, encoder: Encoder, skim: Skim, progress: Progress) -> list[list[LayerTrial]]:
     """Each layer's trials. Examples are in the order of their hashes, so the first are a random sample."""
     rows = slice(_SWEEP_PROMPTS)
-    states = cached_states(encoder, examples.texts[rows], None, progress)
+    states = cached_states(encoder, examples.texts[rows], skim, None, progress)
     layers, score, log_tokens = encoder.spec.layers, examples.score[rows], examples.log_tokens[rows]
     trials = side_by_side(
         lambda at: try_layer(layers[at], states[:, at], score, log_tokens), range(len(layers))

@@ -19,6 +19,7 @@ from proberoute.probes.engines.vllm import EncoderServer, VllmEngine
 from proberoute.probes.errors import EncoderError
 from proberoute.probes.fingerprint import KNOWN_PROMPT, MIN_AGREEMENT, agreement
 from proberoute.probes.prediction import Floats
+from proberoute.probes.skim import Skim
 from proberoute.probes.spec import EncoderSpec
 from proberoute.probes.tokens import BudgetTokenizer
 
@@ -109,6 +110,13 @@ class Encoder:
                 f"cannot load {self.spec.model} as the encoder on {device}: {error}"
             ) from error
 
+    def tokens(self, text: str, skim: Skim | None = None) -> list[int]:
+        ids = self.tokenizer.encode(text)
+        return skim(ids) if skim else ids
+
+    def read(self, texts: Sequence[str], skim: Skim | None = None) -> Floats:
+        return self.encode([self.tokens(text, skim) for text in texts])
+
     def encode(self, prompts: Sequence[list[int]]) -> Floats:
         """Pooled states of tokenised prompts, as (prompts, layers, poolings, width)."""
         by_length = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))  # little padding
@@ -130,7 +138,7 @@ class Encoder:
 
     def known_states(self) -> Floats:
         """This encoder's fingerprint: one prompt's states, as (layers, poolings, width)."""
-        states: Floats = self.encode([self.tokenizer.encode(KNOWN_PROMPT)])[0]
+        states: Floats = self.read([KNOWN_PROMPT])[0]
         return states
 
     def _check(self) -> None:

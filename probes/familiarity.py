@@ -11,13 +11,13 @@ from proberoute.probes.prediction import Bools, Floats
 class Familiarity:
     """Three distances from the training prompts, in the deepest layer's states.
 
-    A Gaussian over all poolings sees a new kind of task. One over the mean alone sees a new subject or
+    A Gaussian over the last token sees a new kind of task. One over the mean sees a new subject or
     language. The nearest cluster sees what lies between two familiar kinds, which no Gaussian can.
     """
 
     centre: Floats  # (poolings * width,)
     spread: Floats
-    directions: Floats  # (directions, poolings * width)
+    directions: Floats  # (directions, features), over that many features from the end. Format 1: over all
     variances: Floats  # along each direction, then off them all
     mean_directions: Floats  # (directions, width)
     mean_variances: Floats
@@ -31,9 +31,9 @@ class Familiarity:
         scaled = (states[:, -1].reshape(len(states), -1) - self.centre) / self.spread
         mean = scaled[:, : states.shape[-1]]
         nearness = np.einsum("nw,cw->nc", unit_rows(mean), self.clusters).max(axis=1)
-        overall = _log_mahalanobis(scaled, self.directions, self.variances)
+        task = _log_mahalanobis(scaled[:, -self.directions.shape[1] :], self.directions, self.variances)
         return np.column_stack(
-            [overall, _log_mahalanobis(mean, self.mean_directions, self.mean_variances), -nearness]
+            [task, _log_mahalanobis(mean, self.mean_directions, self.mean_variances), -nearness]
         )
 
     def admits(self, distances: Floats, log_lengths: Floats) -> Bools:

@@ -20,6 +20,7 @@ from proberoute.probes.familiarity import Familiarity
 from proberoute.probes.heads import Linear
 from proberoute.probes.instructions import InstructionHeads
 from proberoute.probes.probe import HeldOut, Probe, ProbeCard
+from proberoute.probes.skim import Skim
 
 FORMAT_VERSION = 2  # 1 had no checks, and judged the start of a stream
 _CARD, _TENSORS = "probe.json", "probe.safetensors"
@@ -34,6 +35,7 @@ _PARTS = {
     "checks": Checks,
     "instruction_heads": InstructionHeads,
     "instruction_familiarity": Familiarity,
+    "skim": Skim,
 }
 
 

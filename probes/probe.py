@@ -24,6 +24,7 @@ from proberoute.probes.instructions import InstructionHeads, InstructionReader, 
 from proberoute.probes.names import Name
 from proberoute.probes.ngrams import log_length
 from proberoute.probes.prediction import Bools, Floats, Ints, Prediction
+from proberoute.probes.skim import Skim
 from proberoute.probes.spec import EncoderSpec
 
 
@@ -123,6 +124,7 @@ class Probe:
     checks: Checks | None = None  # None: it makes no plans of several calls
     instruction_heads: InstructionHeads | None = None  # None: the instructions did not vary in training
     instruction_familiarity: Familiarity | None = None
+    skim: Skim | None = None  # None: the encoder reads every token within its budget
 
     @property
     def heads(self) -> tuple[str, ...]:
@@ -147,11 +149,9 @@ class Probe:
     def _instruction_reader(self) -> InstructionReader | None:
         if not self.instruction_heads:
             return None
-        encoder = self.encoder
+        read = self.encoder.read  # a job is read once and remembered, so it is not skimmed
         return InstructionReader(
-            self.instruction_heads,
-            self.instruction_familiarity,
-            lambda text: encoder.encode([encoder.tokenizer.encode(text)])[0],
+            self.instruction_heads, self.instruction_familiarity, lambda job: read([job])[0]
         )
 
     def hashes_of(self, texts: Sequence[str], instructions: Sequence[str] = ()) -> Ints:
@@ -163,8 +163,7 @@ class Probe:
 
     def predict(self, texts: Sequence[str], instructions: Sequence[str] = ()) -> Prediction:
         """Run the encoder, which loads on the first call, and the heads."""
-        states = self.encoder.encode([self.encoder.tokenizer.encode(text) for text in texts])
-        return self.predict_from_states(states, texts, instructions)
+        return self.predict_from_states(self.encoder.read(texts, self.skim), texts, instructions)
 
     def predict_from_states(
         self,

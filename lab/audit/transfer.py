@@ -62,7 +62,7 @@ class Transfer(Audit):
 def audit_transfer(results: Results, encoder: Encoder) -> Transfer:
     sample, sizes, notes = sample_tasks(results)
     texts, layer, models = sample.prompts.texts, encoder.spec.depth, len(sample.models)
-    states = states_of(encoder, texts, [layer]).reshape(len(texts), -1)
+    states = states_of(encoder, texts, layers=[layer]).reshape(len(texts), -1)
     mean, each = measure_transfer(states, np.array(list(map(log_length, texts))), sample.score, sizes)
     scope = (
         f"Measured on {len(texts):,} prompts in {len(each)} tasks, for {models} model{'s' * (models > 1)}, "

@@ -49,7 +49,7 @@ def compare_difficulty(results: Results, probe: Probe) -> Difficulty | None:
         return None
 
     cell = probe.card.chosen[-1]
-    features = standardise(states_of(probe.encoder, rated.prompts.texts, [cell.layer]))[0]
+    features = standardise(states_of(probe.encoder, rated.prompts.texts, probe.skim, [cell.layer]))[0]
     targets, fit = np.column_stack([human, failure]), partial(ridge, penalty=cell.penalty)
     human_probe, *model_probes = cross_fit(features, targets, rows % _FOLDS, fit).held_out.T
     bootstrap = Bootstrap.over(rows)

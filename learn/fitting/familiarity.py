@@ -15,6 +15,7 @@ from proberoute.probes.prediction import Bools, Floats, Ints
 
 _FAMILIAR_SHARE = 0.975
 _DIRECTIONS, _MEAN_DIRECTIONS, _CLUSTERS = 64, 256, 128
+_WEIGHTS = np.array([2, 1, 1])  # of the three distances: a new kind of task is what most misleads a head
 _MAX_PROMPTS = 5000  # enough to find that many
 _CHUNK = 4096
 
@@ -39,7 +40,7 @@ def fit_familiarity(states: Floats, log_lengths: Floats, folds: Ints) -> tuple[F
     noise_offsets = noise - noise.mean()
     slopes = noise_offsets @ distances / (noise_offsets @ noise_offsets + 1e-6)
     excess = distances - np.outer(noise, slopes)
-    weights = 1 / (excess.std(axis=0) + 1e-3)
+    weights = _WEIGHTS / (excess.std(axis=0) + 1e-3)
     limit = np.quantile(excess @ weights, _FAMILIAR_SHARE, method="higher") + 1e-3
     limits = limit + slopes @ weights * np.exp(-knots / 2)
     # The last fold's detector is kept: one fitted to all prompts would measure on another scale.
@@ -49,11 +50,11 @@ def fit_familiarity(states: Floats, log_lengths: Floats, folds: Ints) -> tuple[F
 
 def _describe(states: Floats) -> Familiarity:
     features, centre, spread = standardise(states)
-    mean = features[:, : states.shape[-1]]
+    mean, last = features[:, : states.shape[-1]], features[:, -states.shape[-1] :]
     search = KMeans(min(_CLUSTERS, len(mean) // 10), init="random", n_init=1, max_iter=6, random_state=0)
     clusters = unit_rows(search.fit(unit_rows(mean)).cluster_centers_)
     unset = np.zeros(0)
-    gaussians = (*_gaussian(features, _DIRECTIONS), *_gaussian(mean, _MEAN_DIRECTIONS))
+    gaussians = (*_gaussian(last, _DIRECTIONS), *_gaussian(mean, _MEAN_DIRECTIONS))
     return Familiarity(centre, spread, *gaussians, clusters, unset, unset, unset)
 
 

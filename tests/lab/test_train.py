@@ -116,7 +116,7 @@ def test_cached_features_give_what_the_gateway_computes_without_running_the_enco
     probe, texts = planted(), [*HARD, HARD[0]]
     np.testing.assert_allclose(predict(probe, texts).p_success, probe.predict(texts).p_success, atol=1e-5)
     idle = Encoder(probe.card.encoder)
-    assert cached_states(idle, texts).shape[0] == len(texts)
+    assert cached_states(idle, texts, None).shape[0] == len(texts)
     assert "engine" not in vars(idle)
 
 
@@ -161,8 +161,8 @@ def test_the_printed_config_loads_whatever_the_models_are_called(tmp_path, capsy
 
 def test_a_damaged_entry_in_the_feature_cache_is_named(tmp_path, monkeypatch, encoder):
     monkeypatch.setenv("PROBEROUTE_CACHE", str(tmp_path))
-    cached_states(encoder, EASY)
+    cached_states(encoder, EASY, None)
     with closing(sqlite3.connect(next(tmp_path.glob("*.sqlite")))) as cache, cache:
         cache.execute("UPDATE states SET pooled = x'00' WHERE rowid = 3")
     with pytest.raises(EncoderError, match=r"feature cache .* Delete it"):
-        cached_states(encoder, EASY)
+        cached_states(encoder, EASY, None)

@@ -141,7 +141,7 @@ def test_training_on_a_server_reads_its_layer_and_refuses_another(served, tmp_pa
     for either in (probe, replace(probe, server=None)):
         assert (either.predict([EASY[0], HARD[0]]).p_success[:, 0] > 0.5).tolist() == [True, False]
     idle = Encoder(probe.card.encoder)
-    cached_states(idle, texts)
+    cached_states(idle, texts, None)
     assert "engine" in vars(idle)  # the server's states are not passed off as this engine's
     assert fit_probe(examples, idle).card.exact_weights  # the int8 engine does not run a Qwen3
 

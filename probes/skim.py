@@ -1,0 +1,58 @@
+"""Choose the few tokens of a prompt that the encoder reads. Its time grows with every token."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from proberoute.probes.prediction import Ints
+
+_START, _MIDDLE, _END = 12, 24, 12
+_RUN = 8  # tokens in a row that many prompts must share to be boilerplate
+_COMMON_SHARE, _FEWEST_PROMPTS = 0.02, 10
+_BUCKETS = 1 << 18  # so few that a run's bucket does not give its tokens away
+_MIX = np.cumprod(np.full(_RUN, 0x9E3779B97F4A7C15, np.uint64))
+
+
+@dataclass(frozen=True)
+class Skim:
+    """Of a longer prompt, the start, the end, and the rarest tokens between them, less any boilerplate.
+
+    The ends show what kind of task it is, and the rare tokens its subject. Without its boilerplate, a
+    prompt in a template is read by its own words.
+    """
+
+    sizes: Ints  # how many tokens are kept of the start, the middle and the end
+    boilerplate: Ints  # the buckets of the runs of tokens that many training prompts had
+
+    @classmethod
+    def of(cls, prompts: Sequence[list[int]]) -> Self:
+        sizes = np.array([_START, _MIDDLE, _END])
+        runs = [np.unique(_run_hashes(np.array(ids))) for ids in prompts if len(ids) > sizes.sum()]
+        hashes, counts = np.unique(np.concatenate([np.zeros(0, int), *runs]), return_counts=True)
+        common = hashes[counts >= max(_FEWEST_PROMPTS, _COMMON_SHARE * len(prompts))]
+        return cls(sizes, np.unique(common % _BUCKETS))
+
+    def __call__(self, prompt: list[int]) -> list[int]:
+        start, middle, end = self.sizes.tolist()
+        if len(prompt) <= start + middle + end:
+            return prompt
+        opens_a_run = np.isin(_run_hashes(np.array(prompt)) % _BUCKETS, self.boilerplate)
+        in_runs = np.convolve(opens_a_run, np.ones(_RUN)).tolist()
+        own = [token for token, runs in zip(prompt, in_runs, strict=True) if not runs] or prompt
+        if len(own) <= start + middle + end:
+            return own
+        seen, ranks = {*own[:start], *own[-end:]}, []
+        for at, token in enumerate(own[start:-end], start):
+            # A vocabulary lists common tokens first, so a high id is a rare token. Repeats come last.
+            ranks.append((token in seen, -token, at))
+            seen.add(token)
+        rarest = sorted(at for *_, at in sorted(ranks)[:middle])
+        return [*own[:start], *(own[at] for at in rarest), *own[-end:]]
+
+
+def _run_hashes(tokens: Ints) -> Ints:
+    hashes: Ints = (sliding_window_view(tokens.astype(np.uint64), _RUN) @ _MIX >> 24).astype(np.int64)
+    return hashes
