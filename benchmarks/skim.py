@@ -25,7 +25,7 @@ def measure(public: PublicSet) -> np.ndarray:
     test, bootstrap = public.results.take(is_test), Bootstrap.over(public.hashes[is_test], 1000)
     router = Router(public_sets.train(public.results.take(~is_test)), public.offers)
     evidence = public_sets.evidence(router, predict(router.probe, test.prompts.texts), test)
-    promised = Frontier.of([router.decide(evidence.forecast)], evidence, bootstrap)
+    promised = Frontier.of(evidence, [evidence.under(router.policy)], bootstrap)
     auroc = mean_over_models(aurocs(evidence.forecast.p_success, test.score, bootstrap))
     return np.array([auroc, promised.saving[:, 1], promised.loss[:, 1]])
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
-import ml_dtypes  # noqa: F401 (it teaches numpy bfloat16, in which most weights are stored)
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
@@ -23,6 +22,8 @@ class Weights:
     """Tensors by name, each read when it is asked for. Names start with "model.", whatever the file says."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
+        import ml_dtypes  # noqa: F401 (it teaches numpy bfloat16, in which most weights are stored)
+
         self.config = checkpoint.config
         files = [safe_open(path, framework="numpy") for path in checkpoint.weight_files]
         self._homes = {
