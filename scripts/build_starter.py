@@ -16,11 +16,14 @@ from proberoute.lab.tables import Results, read_results
 from proberoute.lab.terminal import progress_bars
 from proberoute.lab.train import training_examples
 from proberoute.learn.examples import Examples
+from proberoute.learn.features import cached_states
 from proberoute.learn.fit import fit_probe
+from proberoute.learn.fitting.familiarity import fit_familiarity
 from proberoute.probes.conversation import estimate_tokens
 from proberoute.probes.encoder import Encoder
 from proberoute.probes.folder import save_probe
 from proberoute.probes.hashing import prompt_hashes
+from proberoute.probes.ngrams import log_length
 from proberoute.probes.prediction import Bools, Floats, Ints
 from proberoute.probes.probe import Probe
 from proberoute.probes.shipped import STARTER_PROBE
@@ -92,6 +95,7 @@ MAX_PROMPTS_A_SET = 8000  # so that multiple-choice exams do not drown the rest
 COMMON_GAP = 0.13
 WRITTEN_SCORES = {"easy": (0.97, 0.98), "hard": (0.35, 0.75)}
 WRITTEN_A_LINE = 16
+TASK_WEIGHT = 0.3  # everyday requests come in forms that no public set has, so a new form counts for little
 
 
 def build_starter(
@@ -126,12 +130,17 @@ def build_starter(
     # The sweep reads too few of these prompts to see that so many can feed all three poolings.
     with progress_bars() as progress:
         probe = fit_probe(examples, Encoder(pin_encoder().deepest_only()), pooling="all", progress=progress)
+    states, log_lengths = cached_states(probe.encoder, texts, probe.skim), np.array([*map(log_length, texts)])
+    familiarity, familiar = fit_familiarity(states, log_lengths, examples.folds, TASK_WEIGHT)
     is_written = np.isin(hashes, prompt_hashes(written[0]))
     credits = (*(source.credit for source in sources), "Everyday prompts: model-labelled for this project")
     return replace(
         probe,
         card=probe.card.model_copy(update={"stands_for_any_pair": True, "credits": credits}),
-        held_out=replace(probe.held_out, score=np.where(is_written[:, None], np.nan, score[:, 0])),
+        familiarity=familiarity,
+        held_out=replace(
+            probe.held_out, familiar=familiar, score=np.where(is_written[:, None], np.nan, score[:, 0])
+        ),
     )
 
 

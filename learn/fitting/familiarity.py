@@ -15,13 +15,17 @@ from proberoute.probes.prediction import Bools, Floats, Ints
 
 _FAMILIAR_SHARE = 0.975
 _DIRECTIONS, _MEAN_DIRECTIONS, _CLUSTERS = 64, 256, 128
-_WEIGHTS = np.array([2, 1, 1])  # of the three distances: a new kind of task is what most misleads a head
 _MAX_PROMPTS = 5000  # enough to find that many
 _CHUNK = 4096
 
 
-def fit_familiarity(states: Floats, log_lengths: Floats, folds: Ints) -> tuple[Familiarity, Bools]:
-    """The detector, and each prompt's verdict from one that did not see it."""
+def fit_familiarity(
+    states: Floats, log_lengths: Floats, folds: Ints, task_weight: float = 1
+) -> tuple[Familiarity, Bools]:
+    """The detector, and each prompt's verdict from one that did not see it.
+
+    `task_weight` says how much a new kind of task counts, beside a new subject or language.
+    """
     distances = np.empty((len(states), 3))
 
     def leave_out(fold: int) -> Familiarity:
@@ -40,7 +44,7 @@ def fit_familiarity(states: Floats, log_lengths: Floats, folds: Ints) -> tuple[F
     noise_offsets = noise - noise.mean()
     slopes = noise_offsets @ distances / (noise_offsets @ noise_offsets + 1e-6)
     excess = distances - np.outer(noise, slopes)
-    weights = _WEIGHTS / (excess.std(axis=0) + 1e-3)
+    weights = np.array([task_weight, 1, 1]) / (excess.std(axis=0) + 1e-3)
     limit = np.quantile(excess @ weights, _FAMILIAR_SHARE, method="higher") + 1e-3
     limits = limit + slopes @ weights * np.exp(-knots / 2)
     # The last fold's detector is kept: one fitted to all prompts would measure on another scale.
