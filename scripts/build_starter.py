@@ -95,6 +95,7 @@ MAX_PROMPTS_A_SET = 8000  # so that multiple-choice exams do not drown the rest
 COMMON_GAP = 0.13
 WRITTEN_SCORES = {"easy": (0.97, 0.98), "hard": (0.35, 0.75)}
 WRITTEN_A_LINE = 16
+GREETING_ROOM = 2  # added to the limit for a word or two, whose states are noisier than the fit expects
 TASK_WEIGHT = 0.3  # everyday requests come in forms that no public set has, so a new form counts for little
 
 
@@ -132,12 +133,13 @@ def build_starter(
         probe = fit_probe(examples, Encoder(pin_encoder().deepest_only()), pooling="all", progress=progress)
     states, log_lengths = cached_states(probe.encoder, texts, probe.skim), np.array([*map(log_length, texts)])
     familiarity, familiar = fit_familiarity(states, log_lengths, examples.folds, TASK_WEIGHT)
+    room = GREETING_ROOM * (familiarity.log_lengths < log_length("How are you today?"))
     is_written = np.isin(hashes, prompt_hashes(written[0]))
     credits = (*(source.credit for source in sources), "Everyday prompts: model-labelled for this project")
     return replace(
         probe,
         card=probe.card.model_copy(update={"stands_for_any_pair": True, "credits": credits}),
-        familiarity=familiarity,
+        familiarity=replace(familiarity, limits=familiarity.limits + room),
         held_out=replace(
             probe.held_out, familiar=familiar, score=np.where(is_written[:, None], np.nan, score[:, 0])
         ),

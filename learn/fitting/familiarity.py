@@ -39,7 +39,7 @@ def fit_familiarity(
         *_, detector = side_by_side(leave_out, np.unique(folds))
 
     # Noise in a mean falls with the square root of the length.
-    knots = np.linspace(np.quantile(log_lengths, 0.002), np.quantile(log_lengths, 0.9), 16)
+    knots = np.linspace(np.quantile(log_lengths, 0.0002), np.quantile(log_lengths, 0.9), 16)
     noise = np.interp(log_lengths, knots, np.exp(-knots / 2))
     noise_offsets = noise - noise.mean()
     slopes = noise_offsets @ distances / (noise_offsets @ noise_offsets + 1e-6)
