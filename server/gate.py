@@ -124,6 +124,7 @@ class SharedRates(Rates):
     """Of all workers. The file holds each client's digest and time. A worker that dies frees its lock."""
 
     def __init__(self, file: Path) -> None:
+        super().__init__()
         self._file = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
         self._offsets: dict[str, int] = {}
 
@@ -134,6 +135,8 @@ class SharedRates(Rates):
             full_at, wait_s = _take(_TIME.unpack(os.pread(self._file, _TIME.size, offset))[0], per_minute)
             os.pwrite(self._file, _TIME.pack(full_at), offset)
             return wait_s
+        except OSError:  # a full disk must fail no request, so this worker counts alone meanwhile
+            return super().take(client, per_minute)
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
 

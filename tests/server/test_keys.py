@@ -146,3 +146,12 @@ def test_a_bad_key_is_refused_by_name(keys, problem, monkeypatch):
     monkeypatch.setenv("A_KEY", "secret")
     with pytest.raises(ConfigError, match=problem):
         setup_of(keys=keys)
+
+
+def test_a_worker_whose_disk_is_full_counts_alone(tmp_path, monkeypatch):
+    def pwrite(*_):
+        raise OSError("No space left on device")
+
+    rates = SharedRates(tmp_path / "rates")
+    monkeypatch.setattr("os.pwrite", pwrite)
+    assert [rates.take("client", 2) > 0 for _ in range(3)] == [False, False, True]
