@@ -64,6 +64,7 @@ class Service:
             pass
         except (Exception, asyncio.CancelledError) as cause:
             error = _as_http_error(cause, exchange.request_id)
+            cause.__traceback__ = None  # or a cycle through this frame would keep the refused body in memory
             self.metrics.refusals.labels(error.code).inc()
             who = exchange.key_name or exchange.client[:8] or None
             log("refused", request_id=exchange.request_id, client=who, status=error.status, code=error.code)

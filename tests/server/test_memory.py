@@ -1,13 +1,15 @@
 """Bodies that would take too much memory are refused. benchmarks/faults/memory.py has the gigabyte cases."""
 
+import gc
 import gzip
 import json
+import tracemalloc
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
 from tests.server.cases import MESSAGES, RESPONSES, Cases, served_by
 from tests.server.replies import PATHS
-from tests.server.rig import CHAT, request_body
+from tests.server.rig import CHAT, eventually, request_body
 
 MOST_VALUES = 400_000
 TOO_MANY = MOST_VALUES + 20_000
@@ -45,6 +47,18 @@ def test_a_body_with_too_many_values_of_any_kind_is_a_413(rig):
                 assert reply.json()["error"]["message"]
     assert not rig.strong.seen
     assert served_by(rig.ask()) == (200, "cheap")
+
+
+def test_a_refused_body_is_freed_without_a_collection(rig):
+    body = gzip.compress(b"x" * 2**24, 1)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert rig.post(CHAT, content=body, headers={"content-encoding": "gzip"}).status_code == 400
+        eventually(lambda: tracemalloc.get_traced_memory()[0] < 2**23)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_every_path_that_reads_json_counts_its_values(rig):
