@@ -52,6 +52,12 @@ def give_large_blocks_back() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, _SMALL_BYTES)
 
 
+def give_freed_memory_back() -> None:
+    """glibc keeps what is freed below the top of its heap, such as the scraps of building an encoder."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 async def work_on(size_bytes: int, work: Callable[[], Result]) -> Result:
     """Work on a large body would hold up other requests, and takes more memory for a moment. So it is done
     in a thread, one body at a time."""

@@ -102,7 +102,7 @@ def print_cpu_time(url: str, process: psutil.Process, paper: Callable[[int, int]
         paper(128, 1)
         theirs.append(1000 * (time.process_time() - start))
     ours_ms, theirs_ms = median(ours), median(theirs)
-    print(f"\nCPU time at 128 tokens: {ours_ms:.0f} ms, or {1000 / ours_ms:.0f} decisions a second a core.")
+    print(f"\nCPU time at 128 tokens: {ours_ms:.1f} ms, or {1000 / ours_ms:.0f} decisions a second a core.")
     print(f"The paper's way: {theirs_ms:.0f} ms, {theirs_ms / ours_ms:.1f}x.")
 
 
@@ -137,7 +137,7 @@ def main(probe: Path | None, sizes: list[int]) -> None:
                 print_row(
                     f"{tokens:,}",
                     together,
-                    f"{ours:,.0f}",
+                    f"{ours:,.1f}",
                     *(f"{ms:,.0f} ms, {ms / ours:.1f}x" for ms in theirs),
                 )
         print_cpu_time(url, process, peers[0])

@@ -1,5 +1,6 @@
 """The probe folder on disk: probe.json and probe.safetensors. It holds no pickle and no prompt text."""
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -50,11 +51,11 @@ def check_writable(folder: Path) -> None:
 
 def save_probe(probe: Probe, folder: Path) -> None:
     arrays = {
-        f"{part}.{name}": np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else None)
+        f"{part}.{field.name}": np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else None)
         for part in _PARTS
         if (held := getattr(probe, part)) is not None
-        for name, array in vars(held).items()
-        if array is not None
+        for field in dataclasses.fields(held)
+        if (array := getattr(held, field.name)) is not None
     }
     tensors = safetensors.numpy.save({**arrays, _FINGERPRINT: np.array(probe.fingerprint, np.float32)})
     card = probe.card.model_dump(mode="json")

@@ -23,7 +23,9 @@ class Linear:
         outputs: Floats = np.einsum("nlpw,lpwo->no", states.astype(np.float32), self.states) + self.bias
         for output, text in zip(outputs, texts, strict=True):
             buckets, values = ngrams(text)
-            output += np.einsum("b,bo->o", values, self.ngrams[buckets]) + log_length(text) * self.length
+            output += (
+                np.einsum("b,bo->o", values, self.ngrams.take(buckets, 0)) + log_length(text) * self.length
+            )
         return outputs
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from proberoute.probes.prediction import Ints
+from proberoute.probes.prediction import Bools, Ints
 
 _START, _MIDDLE, _END = 12, 24, 12
 _RUN = 8  # tokens in a row that many prompts must share to be boilerplate
@@ -35,11 +35,15 @@ class Skim:
         common = hashes[counts >= max(_FEWEST_PROMPTS, _COMMON_SHARE * len(prompts))]
         return cls(sizes, np.unique(common % _BUCKETS))
 
+    @cached_property
+    def _is_boilerplate(self) -> Bools:
+        return np.bincount(self.boilerplate, minlength=_BUCKETS).astype(bool)
+
     def __call__(self, prompt: list[int]) -> list[int]:
         start, middle, end = self.sizes.tolist()
         if len(prompt) <= start + middle + end:
             return prompt
-        opens_a_run = np.isin(_run_hashes(np.array(prompt)) % _BUCKETS, self.boilerplate)
+        opens_a_run = self._is_boilerplate[_run_hashes(np.array(prompt)) % _BUCKETS]
         in_runs = np.convolve(opens_a_run, np.ones(_RUN)).tolist()
         own = [token for token, runs in zip(prompt, in_runs, strict=True) if not runs] or prompt
         if len(own) <= start + middle + end:
@@ -54,5 +58,5 @@ class Skim:
 
 
 def _run_hashes(tokens: Ints) -> Ints:
-    hashes: Ints = (sliding_window_view(tokens.astype(np.uint64), _RUN) @ _MIX >> 24).astype(np.int64)
+    hashes: Ints = (np.correlate(tokens.astype(np.uint64), _MIX) >> 24).astype(np.int64)
     return hashes

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from proberoute.backends.memory import give_freed_memory_back
 from proberoute.probes.encoder import Encoder
 from proberoute.router.config import AUTO, RouterConfig
 from proberoute.router.keys import ClientKey, read_named_keys
@@ -35,6 +36,7 @@ class Setup:
             kind = probe.card.encoder, probe.card.exact_weights, np.asarray(probe.fingerprint).tobytes()
             vars(probe)["encoder"] = encoders.setdefault(kind, probe.encoder)  # it is a cached_property
             probe.predict(["Warm up."])
+        give_freed_memory_back()
 
     def summary(self, route: str) -> str:
         """How a route decides, in words. One that learns never routes by the probe in its config."""

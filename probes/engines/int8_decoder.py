@@ -14,15 +14,13 @@ from onnx import TensorProto
 from onnxruntime import InferenceSession
 
 from proberoute.probes.checkpoint import Checkpoint
-from proberoute.probes.engines.llama_graph import Graph, usable_cores
+from proberoute.probes.engines.llama_graph import SIZES, Graph, usable_cores
 from proberoute.probes.engines.llama_weights import Weights, head_size, key_heads
 from proberoute.probes.prediction import Floats
 
 _MAX_THREADS = 4  # every stage has its own, and writing waits on memory more than on cores
 _SPARE_TOKENS = 128  # room that a cache gains beyond its need, so that it is seldom copied
-_ATTENTION_INPUTS = dict.fromkeys(("qkv", "keys", "values"), TensorProto.FLOAT) | dict.fromkeys(
-    ("last", "total"), TensorProto.INT32
-)
+_ATTENTION_INPUTS = dict.fromkeys(("qkv", "keys", "values"), TensorProto.FLOAT) | SIZES
 
 
 @dataclass
@@ -45,7 +43,7 @@ class Int8Decoder:
         self._stages = [_stage(weights, at, threads) for at in range(self._config["num_hidden_layers"] + 1)]
         self._embeddings = weights.stored("model.embed_tokens.weight")
         graph = Graph(weights)
-        outputs = graph.cached_attention("qkv", "keys", "values", "last", "total", max_tokens)
+        outputs = graph.attention("qkv", "keys", "values", max_tokens)
         self._attention = graph.session(_ATTENTION_INPUTS, outputs, threads)
 
     def read(self, texts: Sequence[tuple[list[int], KeyValueCache]], last: int = 1) -> Floats:

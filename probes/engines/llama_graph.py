@@ -24,6 +24,7 @@ from proberoute.probes.engines.llama_weights import (
 
 Quantised = tuple[str, str]  # 8-bit values, and each token's scale
 _ZERO = np.array(128, np.uint8)
+SIZES = dict.fromkeys(("last", "total"), TensorProto.INT32)  # the last token's place, and the number of all
 
 
 class Graph:
@@ -40,25 +41,20 @@ class Graph:
         normed = self._quantise(self._norm(x, f"{name}.input_layernorm"), self._config["hidden_size"])
         return self._linear(normed, *(f"{name}.self_attn.{part}_proj" for part in "qkv"))
 
-    def attention(self, qkv: str, max_tokens: int) -> str:
-        """Over one whole text."""
-        tokens = self._op("Cast", self._op("Shape", qkv, end=1), to=TensorProto.INT32)
-        last, total = self._op("Sub", tokens, np.ones(1, np.int32)), self._op("Squeeze", tokens)
+    def block(self, x: str, block: int, keys: str, values: str, max_tokens: int) -> list[str]:
+        """A whole block, given the earlier tokens' keys and values. Gives its output, and all of those."""
         first_axis = np.array([0])
-        attended, *_ = self.cached_attention(
-            self._op("Unsqueeze", qkv, first_axis), "", "", last, total, max_tokens
-        )
-        return self._op("Squeeze", attended, first_axis)
+        qkv = self._op("Unsqueeze", self.before_attention(x, block), first_axis)
+        attended, *cache = self.attention(qkv, keys, values, max_tokens)
+        return [self.after_attention(x, self._op("Squeeze", attended, first_axis), block), *cache]
 
-    def cached_attention(
-        self, qkv: str, keys: str, values: str, last: str, total: str, max_tokens: int
-    ) -> list[str]:
+    def attention(self, qkv: str, keys: str, values: str, max_tokens: int) -> list[str]:
         """Over the newest of `total` tokens, as a batch of one. Gives the result, and all keys and values."""
         angles = np.outer(np.arange(max_tokens), rotary_speeds(self._config))
         self._op(
             "GroupQueryAttention",
             *(qkv, "", ""),  # the new keys and values come packed with the queries
-            *(keys, values, last, total),
+            *(keys, values, *SIZES),
             *(wave(angles).astype(np.float32) for wave in (np.cos, np.sin)),
             outputs=3,
             domain="com.microsoft",
@@ -116,9 +112,9 @@ class Graph:
         turned = self._op("Reshape", turned, np.array([-1, channels]))
         peak = self._op("ReduceMax", self._op("Abs", turned), np.array([-1]))
         scale = self._op("Max", self._op("Div", peak, np.array(127, np.float32)), np.array(1e-12, np.float32))
-        return self._op(
-            "QuantizeLinear", self._op("Div", turned, scale), np.array(1, np.float32), _ZERO
-        ), scale
+        scales = self._op("Reshape", scale, np.array([-1]))
+        zeros = self._op("Expand", _ZERO, self._op("Shape", scales))
+        return self._op("QuantizeLinear", turned, scales, zeros, axis=0), scale
 
     def _linear(self, x: Quantised, *names: str) -> str:
         """The outputs of the named layers, side by side."""

@@ -52,8 +52,13 @@ def runs_in_int8(config: Mapping[str, Any]) -> bool:
         _rope(config)["rope_type"] in ("default", "linear", "llama3")
         and not any(config.get(key) for key in ("quantization_config", "use_sliding_window"))
         and all(size % TURNED_TOGETHER == 0 for size in (width, inner, head_size(config)))
-        and width * (4 * width + 3 * inner) < _MAX_BLOCK_WEIGHTS
+        and block_weights(config) < _MAX_BLOCK_WEIGHTS
     )
+
+
+def block_weights(config: Mapping[str, Any]) -> int:
+    """How many one block has, at most."""
+    return int(config["hidden_size"] * (4 * config["hidden_size"] + 3 * config["intermediate_size"]))
 
 
 def head_size(config: Mapping[str, Any]) -> int:

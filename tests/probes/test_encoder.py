@@ -50,6 +50,17 @@ def test_states_do_not_depend_on_the_batch(encoder):
         np.testing.assert_allclose(encode(encoder, [TEXTS[at] for at in order]), alone[order], atol=1e-3)
 
 
+def test_a_token_has_the_same_states_whether_or_not_the_opening_was_read_before():
+    ids = [*SPEC.opening, 400, 500, 600]
+    deep = SPEC.model_copy(update={"layers": (1, 7)})  # more blocks than one session holds
+    with_opening, without = (
+        Encoder(spec).engine.run([ids, ids[:2], list(SPEC.opening)])
+        for spec in (deep, deep.model_copy(update={"opening": (9,)}))
+    )
+    for ours, expected in zip(with_opening, without, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_llama_or_qwen2_needs_no_torch_to_give_what_transformers_gives(tmp_path, variant, without_torch):
     tiny_llama(tmp_path, **VARIANTS[variant])

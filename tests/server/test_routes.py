@@ -89,8 +89,8 @@ def test_probes_that_read_different_layers_share_the_encoders_blocks(probe_folde
     setup.warm_up()
     encoder = setup.router.probe.encoder
     assert setup.routers["copy"].probe.encoder is encoder
-    deeper = Encoder(encoder.spec.model_copy(update={"layers": (encoder.spec.depth + 1,)}))
-    assert deeper.engine._on_one_core[:-1] == encoder.engine._on_one_core
+    usual, deeper = (Encoder(encoder.spec.model_copy(update={"layers": each})) for each in [(3, 6), (7,)])
+    assert deeper.engine._on_one_core[:-1] == usual.engine._on_one_core
 
 
 def test_the_top_level_leaves_out_a_backend_that_only_a_route_knows(probe_folder):
