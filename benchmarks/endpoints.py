@@ -95,7 +95,7 @@ def fill(file: Path, rows: int) -> None:
         copying = f"INSERT INTO requests SELECT {columns} FROM requests WHERE id < 'a'"
         db.executemany(copying, zip(range(rows // 1000 - 1)))
         spenders = itertools.product(days, range(rows // 10_000), range(20))
-        db.executemany("INSERT INTO spend VALUES (?, ?, ?, 0.01)", spenders)
+        db.executemany("INSERT INTO spend VALUES (?, ?, ?, 0.01, 0)", spenders)
 
 
 def cpu_ms(server: Server, ask: Callable[[], httpx.Response]) -> float:

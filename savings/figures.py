@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from proberoute.learn.monitor.findings import Status
 from proberoute.learn.monitor.state import latest_states
 from proberoute.router.routes import line_that_routes, matches
-from proberoute.savings.quality import Quality, Served, checks_cap_usd, qualities, without_volumes
+from proberoute.savings.quality import ConfiguredRoute, Quality, checks_cap_usd, qualities, without_volumes
 from proberoute.savings.reasons import explain
 from proberoute.store.clock import DAY_S, HOUR_S
 from proberoute.store.reading import Window, utc
@@ -163,7 +163,7 @@ class Rows(list[Sums]):
         return self.sum("reference_cost_usd") - self.sum("cost_usd") - self.sum("checks_usd")
 
 
-def report_traffic(connection: Connection, window: Window, routes: Mapping[str, Served]) -> Report:
+def report_traffic(connection: Connection, window: Window, routes: Mapping[str, ConfiguredRoute]) -> Report:
     now = time.time()
     first, last = time_range(connection, window) or (now, now)
     step_s = HOUR_S if last - first <= _HOURLY_UP_TO_S else DAY_S
@@ -259,7 +259,7 @@ def _period(row: Sums) -> Period:
     return Period(utc(row["period"]), int(row["requests"]), row["reference_cost_usd"], Rows([row]).saving_usd)
 
 
-def _unrouted(model: str, rows: Rows, routes: Mapping[str, Served]) -> Unrouted:
+def _unrouted(model: str, rows: Rows, routes: Mapping[str, ConfiguredRoute]) -> Unrouted:
     is_listed = any(matches(model, pattern) for route in routes.values() for pattern in route.config.models)
     line = None if is_listed else line_that_routes(model)
     return Unrouted(model, rows.number("requests"), rows.sum("cost_usd"), line)

@@ -28,7 +28,7 @@ _EVENTS = {
 _UNPROVEN = "The reference answers until a saving is proven."
 
 
-class Served(NamedTuple):
+class ConfiguredRoute(NamedTuple):
     """A route as its config has it."""
 
     config: RouterConfig
@@ -73,23 +73,26 @@ class Quality:
     learning: Learned | None = None
 
 
-def served_by(config: Path) -> dict[str, Served]:
+def served_by(config: Path) -> dict[str, ConfiguredRoute]:
     """Nothing, where the config is at hand but its probes are not: the store alone has most figures."""
     settings = load_config(config)
     try:
         routes = load_routes(settings)
-        return {name: Served(routes[name].config, each) for name, each in Router.of_routes(routes).items()}
+        return {
+            name: ConfiguredRoute(routes[name].config, each)
+            for name, each in Router.of_routes(routes).items()
+        }
     except ProberouteError:
         return {}
 
 
-def qualities(connection: Connection, routes: Mapping[str, Served]) -> dict[str, Quality]:
+def qualities(connection: Connection, routes: Mapping[str, ConfiguredRoute]) -> dict[str, Quality]:
     """Of the given routes or, with none, of all that the store has checks of."""
     found = latest_states(connection)
     return {name: _quality(routes.get(name), found.get(name)) for name in routes or found}
 
 
-def checks_cap_usd(routes: Mapping[str, Served]) -> float:
+def checks_cap_usd(routes: Mapping[str, ConfiguredRoute]) -> float:
     """The most that labels and spot checks may cost in a day, as far as is known."""
     settings = (each.config.labelling for each in routes.values())
     caps = {id(each): each.daily_cap_usd for each in settings if each}  # routes that inherit one share it
@@ -104,7 +107,7 @@ def without_volumes(quality: Quality) -> Quality:
     return replace(quality, checks=None, summary=summary, learning=replace(learned, labels=None))
 
 
-def _quality(served: Served | None, state: MonitorState | None) -> Quality:
+def _quality(served: ConfiguredRoute | None, state: MonitorState | None) -> Quality:
     quality = _as_configured(served.config, served.router) if served else Quality()
     running = served.config if served and served.is_running else None
     if not state or (running and not quality.is_checked):  # checks that are off say nothing of today

@@ -16,7 +16,7 @@ from proberoute.backends.embedded.config import embedded_config
 from proberoute.backends.embedded.launch import embedded_models
 from proberoute.backends.outgoing import adapt_body
 from proberoute.lab.collect.caller import Caller, Pace
-from proberoute.lab.collect.journal import Call, Journal
+from proberoute.lab.collect.journal import Journal, PlannedCall
 from proberoute.lab.collect.spending import INTERRUPTED, NoAnswer, Spending, exact_dollars
 from proberoute.lab.terminal import plain_console
 from proberoute.probes.final_answer import without_thinking
@@ -50,7 +50,7 @@ class Asker:
             backend = backend.model_copy(update={"params": {"max_tokens": 1}})
         with closing(Journal(self.journal)) as journal, ExitStack() as running:
             spending, price = Spending(journal, self.max_cost_usd, console), backend.resolved_price()
-            calls = [Call(backend, adapt_body(backend, body)[0], 0, judging=True) for body in bodies]
+            calls = [PlannedCall(backend, adapt_body(backend, body)[0], 0, judging=True) for body in bodies]
             new = [call for call in calls if not journal.get(call)]
             bill_usd = sum(spending.expected_usage(call).cost_usd(price) for call in new)
             kept = f"{backend.name}: {len(calls) - len(new):,} replies kept"
@@ -78,7 +78,7 @@ def read_yes_or_no(reply: str) -> float:
     return float(word[1].lower() == "yes") if word else math.nan
 
 
-async def _ask(caller: Caller, spending: Spending, calls: Sequence[Call]) -> Replies:
+async def _ask(caller: Caller, spending: Spending, calls: Sequence[PlannedCall]) -> Replies:
     said_yes, chance_of_yes = np.full((2, len(calls)), np.nan)
     missing: Counter[str] = Counter()  # by reason
 

@@ -15,7 +15,7 @@ from proberoute.backends.attempt import Attempt
 from proberoute.backends.backend import Backend
 from proberoute.backends.errors import Headers
 from proberoute.backends.request import ModelRequest
-from proberoute.lab.collect.journal import Call, KeptAnswer
+from proberoute.lab.collect.journal import KeptAnswer, PlannedCall
 from proberoute.lab.collect.spending import NoAnswer, Spending
 from proberoute.router.config import BackendConfig
 
@@ -90,7 +90,7 @@ class Caller:
         self._limited_since: float | None = None
         self._given_up: str | None = None  # why no more calls go to this backend
 
-    async def answer(self, call: Call) -> KeptAnswer:
+    async def answer(self, call: PlannedCall) -> KeptAnswer:
         """Raises NoAnswer. Equal calls share one answer."""
         if kept := self._spending.journal.get(call):
             return kept
@@ -100,7 +100,7 @@ class Caller:
             task.add_done_callback(lambda _: self._under_way.pop(call.key))
         return await self._under_way[call.key]
 
-    async def _call_with_retries(self, call: Call) -> KeptAnswer:
+    async def _call_with_retries(self, call: PlannedCall) -> KeptAnswer:
         turns = count(next(self._calls))  # calls take the deployments in turn, and a retry takes the next
         failures = 0
         while True:
@@ -117,7 +117,7 @@ class Caller:
                     raise
                 await asyncio.sleep(FIRST_RETRY_S * (2 ** (failures - 1) + 2 * random.random()))
 
-    async def _call(self, call: Call, turn: int) -> KeptAnswer | None:
+    async def _call(self, call: PlannedCall, turn: int) -> KeptAnswer | None:
         """None when the backend asks us to slow down, which uses up no attempt."""
         async with self._pace.turn(self._check) as started:
             expected_usd = self._spending.expected_usage(call).cost_usd(self.price)

@@ -15,7 +15,7 @@ from proberoute.backends.picking import claim_of
 from proberoute.backends.usage import Usage
 from proberoute.lab.collect.caller import Caller, Pace
 from proberoute.lab.collect.job import Item, Job
-from proberoute.lab.collect.journal import Call, KeptAnswer, head_of
+from proberoute.lab.collect.journal import KeptAnswer, PlannedCall, head_of
 from proberoute.lab.collect.spending import NoAnswer, Spending
 from proberoute.lab.grading import Grade, Ungraded
 from proberoute.lab.grading.maths import MathGrader
@@ -85,7 +85,7 @@ class Collector:
         row["output_tokens"] = fmean(usage.output_tokens for usage in usages)
         return row | {"cost_usd": fmean(usage.cost_usd(price) for usage in usages)}
 
-    async def _answer(self, call: Call) -> KeptAnswer:
+    async def _answer(self, call: PlannedCall) -> KeptAnswer:
         """Raises NoAnswer, also if only one of several samples is missing: fewer would be another backend."""
         if not call.backend.samples:
             return await self._callers[call.backend.name].answer(call)
@@ -101,7 +101,7 @@ class Collector:
             cost_usd=sum(answer.cost_usd for answer in answers),
         )
 
-    async def _sample(self, index: int, place: int, call: Call) -> Sample:
+    async def _sample(self, index: int, place: int, call: PlannedCall) -> Sample:
         answer = None
         try:
             answer = await self._answer(call)
@@ -111,7 +111,7 @@ class Collector:
             self.missing[call.backend.name, str(reason)] += 1
             return answer, None
 
-    async def _grade(self, index: int, place: int, call: Call, answer: KeptAnswer) -> Grade:
+    async def _grade(self, index: int, place: int, call: PlannedCall, answer: KeptAnswer) -> Grade:
         item, text = self.job.items[index], after_thinking(answer.text)
         if self.job.custom_grader:
             row = self.job.columns.row(index, named=True) | {"messages": item.body["messages"]}
@@ -126,7 +126,7 @@ class Collector:
         vote = "wrong" if item.grader == "judge" else claim_of(answer, item.question)
         return Grade(await self._verdict(self.job.check_call(item, text), CORRECT), vote)
 
-    async def _compare(self, item: Item, place: int, call: Call, text: str) -> float:
+    async def _compare(self, item: Item, place: int, call: PlannedCall, text: str) -> float:
         """The share of verdicts that call this answer right. Only the reference's has more than one."""
         verdicts, failure = [], None
         for rival in self.job.rivals(item, call.backend, place):
@@ -141,13 +141,13 @@ class Collector:
             raise failure
         return fmean(verdicts)
 
-    async def _verdict(self, call: Call, scores: dict[str, Meaning]) -> Meaning:
+    async def _verdict(self, call: PlannedCall, scores: dict[str, Meaning]) -> Meaning:
         for attempt in (call, replace(call, sample=1)):
             if (score := read_verdict(await self._ask(attempt, "the judge"), scores)) is not None:
                 return score
         raise Ungraded("the judge gave no verdict; choose a stronger one with --judge")
 
-    async def _ask(self, call: Call, role: str) -> str:
+    async def _ask(self, call: PlannedCall, role: str) -> str:
         try:
             return (await self._answer(call)).text
         except NoAnswer as reason:

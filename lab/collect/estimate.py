@@ -6,7 +6,7 @@ from statistics import fmean
 
 from proberoute.backends.picking import majority
 from proberoute.lab.collect.job import Item, Job
-from proberoute.lab.collect.journal import Call, KeptAnswer
+from proberoute.lab.collect.journal import KeptAnswer, PlannedCall
 from proberoute.lab.collect.spending import Spending
 from proberoute.probes.conversation import scoring_text
 from proberoute.probes.final_answer import after_thinking
@@ -29,7 +29,7 @@ class Estimate:
         self._job, self._spending, self._seen = job, spending, set[bytes]()
         self._prices = {backend.name: backend.resolved_price() for backend in job.backends_called()}
         self._doubted: defaultdict[tuple[str, str], list[bool]] = defaultdict(list)  # by backend and grader
-        self._unanswered: list[tuple[Item, Call]] = []
+        self._unanswered: list[tuple[Item, PlannedCall]] = []
         for item in job.items:
             for backend in job.backends:
                 for place, call in enumerate(job.answer_calls(item, backend)):
@@ -43,7 +43,7 @@ class Estimate:
                 self._add(job.check_call(item, self._text(call)), share)
         self.cost_usd = sum(line.cost_usd for line in self.lines.values())
 
-    def _add_grading(self, item: Item, place: int, call: Call) -> None:
+    def _add_grading(self, item: Item, place: int, call: PlannedCall) -> None:
         job = self._job
         if item.reference is None:
             for rival in job.rivals(item, call.backend, place):
@@ -58,7 +58,7 @@ class Estimate:
         else:
             self._unanswered.append((item, call))
 
-    def _add(self, whole: Call, chance: float = 1) -> None:
+    def _add(self, whole: PlannedCall, chance: float = 1) -> None:
         for call in self._job.parts(whole):
             if call.key in self._seen:
                 continue
@@ -73,7 +73,7 @@ class Estimate:
             line.output_tokens += chance * usage.output_tokens
             line.cost_usd += chance * usage.cost_usd(self._prices[call.backend.name])
 
-    def _kept(self, call: Call) -> KeptAnswer | None:
+    def _kept(self, call: PlannedCall) -> KeptAnswer | None:
         """Of several samples, the vote's pick stands in for the answer head's."""
         parts = self._job.parts(call)
         answers = [answer for part in parts if (answer := self._spending.journal.get(part))]
@@ -81,7 +81,7 @@ class Estimate:
             return None
         return answers[majority(scoring_text(call.body["messages"]), answers) if len(parts) > 1 else 0]
 
-    def _text(self, call: Call) -> str:
+    def _text(self, call: PlannedCall) -> str:
         """The answer, or a stand-in of the expected length."""
         if answer := self._kept(call):
             return after_thinking(answer.text)

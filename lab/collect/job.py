@@ -14,7 +14,7 @@ import polars as pl
 from proberoute.backends.judge import JudgePrompt, check_against_reference, grade_both
 from proberoute.backends.outgoing import adapt_body, sample_body
 from proberoute.backends.picking import Picker
-from proberoute.lab.collect.journal import Call, KeptAnswer, head_of
+from proberoute.lab.collect.journal import KeptAnswer, PlannedCall, head_of
 from proberoute.lab.grading import COMPARE, GRADERS, Grade
 from proberoute.lab.grading.claim import answer_field
 from proberoute.lab.grading.custom import CustomGrader
@@ -128,7 +128,7 @@ class Job:
         """As results record it, by the base's head."""
         return backend.samples and backend.samples.model_copy(update={"of": head_of(self.base_of(backend))})
 
-    def parts(self, call: Call) -> list[Call]:
+    def parts(self, call: PlannedCall) -> list[PlannedCall]:
         """The calls behind one answer. They are the base's own, and are paced, budgeted and kept as such."""
         if not call.backend.samples:
             return [call]
@@ -136,19 +136,21 @@ class Job:
         for at in range(count):
             number = call.sample * count + at if isinstance(call.sample, int) else at
             sample = number if isinstance(call.sample, int) else f"{call.sample} {number}"
-            parts.append(Call(base, sample_body(call.backend, call.body, number), sample, call.judging))
+            parts.append(
+                PlannedCall(base, sample_body(call.backend, call.body, number), sample, call.judging)
+            )
         return parts
 
-    def answer_calls(self, item: Item, backend: BackendConfig) -> list[Call]:
+    def answer_calls(self, item: Item, backend: BackendConfig) -> list[PlannedCall]:
         """The samples and then, for the greedy label, the greedy answer."""
         greedy, body = self.label == "greedy", adapt_body(backend, item.body)[0]
         samples = 0 if greedy and self.samples == 1 else self.samples
-        calls = [Call(backend, body, sample) for sample in range(samples)]
+        calls = [PlannedCall(backend, body, sample) for sample in range(samples)]
         if greedy:
-            calls.append(Call(backend, adapt_body(backend, item.body | {"temperature": 0})[0], 0))
+            calls.append(PlannedCall(backend, adapt_body(backend, item.body | {"temperature": 0})[0], 0))
         return calls
 
-    def served_answers(self) -> Iterator[tuple[Call, KeptAnswer]]:
+    def served_answers(self) -> Iterator[tuple[PlannedCall, KeptAnswer]]:
         """The calls that the gateway has already made, unless an option would change them."""
         plain = {each.name: each for each in self.backends if not each.samples}
         if self.temperature is None and self.max_tokens is None and self.label != "greedy":
@@ -156,7 +158,7 @@ class Job:
                 if item.served and (backend := plain.get(item.served[0])):
                     yield self.answer_calls(item, backend)[0], item.served[1]
 
-    def rivals(self, item: Item, backend: BackendConfig, place: int) -> list[Call]:
+    def rivals(self, item: Item, backend: BackendConfig, place: int) -> list[PlannedCall]:
         """With no right answer, the answers beside which the judge sees this backend's answer at `place`.
 
         Each meets the reference's at the same place, so one verdict labels both, and no answer is extra.
@@ -165,9 +167,11 @@ class Job:
             filed = next(filter(self._is_reference, self.backends), self.reference)
             return [self.answer_calls(item, filed)[place]]
         others = [self.answer_calls(item, one)[place] for one in self.backends if not self._is_reference(one)]
-        return others or [Call(backend, self.answer_calls(item, backend)[-1].body, "baseline")]
+        return others or [PlannedCall(backend, self.answer_calls(item, backend)[-1].body, "baseline")]
 
-    def comparison_call(self, item: Item, own: tuple[Call, str], rival: tuple[Call, str]) -> tuple[Call, int]:
+    def comparison_call(
+        self, item: Item, own: tuple[PlannedCall, str], rival: tuple[PlannedCall, str]
+    ) -> tuple[PlannedCall, int]:
         """The judge's call for two calls and their answers, and the place of `own` in it, 0 or 1.
 
         Judges favour a position, so the order is drawn. The draw is the same from either side, in any run.
@@ -177,12 +181,12 @@ class Job:
         prompt = grade_both(item.body["messages"], item.body.get("tools"), pair[0][1], pair[1][1])
         return self._judge_call(prompt), int(pair[1] is own)
 
-    def check_call(self, item: Item, answer: str) -> Call:
+    def check_call(self, item: Item, answer: str) -> PlannedCall:
         return self._judge_call(check_against_reference(item.body["messages"], item.reference or "", answer))
 
-    def _judge_call(self, prompt: JudgePrompt) -> Call:
+    def _judge_call(self, prompt: JudgePrompt) -> PlannedCall:
         body, _ = adapt_body(self.judge, {"messages": prompt, "temperature": 0})
-        return Call(self.judge, body, sample=0, judging=True)
+        return PlannedCall(self.judge, body, sample=0, judging=True)
 
     def _is_reference(self, backend: BackendConfig) -> bool:
         return head_of(backend) == head_of(self.reference)

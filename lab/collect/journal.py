@@ -22,7 +22,7 @@ def head_of(backend: BackendConfig) -> str:
 
 
 @dataclass(frozen=True)
-class Call:
+class PlannedCall:
     backend: BackendConfig
     body: dict[str, Any]  # as it is sent
     sample: int | str  # tells apart the calls that send the same body
@@ -79,14 +79,14 @@ class Journal:
             cause = "another run of proberoute is using it" if busy else error
             raise TableError(f"cannot open the kept answers in {path}: {cause}") from error
 
-    def get(self, call: Call) -> KeptAnswer | None:
+    def get(self, call: PlannedCall) -> KeptAnswer | None:
         if (kept := self._get(call)) or (head := call.backend.head or "").isascii():
             return kept
         # An earlier version filed a head as it was typed, perhaps with its accents apart.
         as_typed = call.backend.model_copy(update={"head": unicodedata.normalize("NFD", head)})
         return self._get(replace(call, backend=as_typed))
 
-    def _get(self, call: Call) -> KeptAnswer | None:
+    def _get(self, call: PlannedCall) -> KeptAnswer | None:
         query = """
             SELECT text, cut_off, input_tokens, output_tokens, cost_usd, logprobs, mean_logprob FROM answers
             LEFT JOIN first_tokens USING (key) LEFT JOIN mean_logprobs USING (key) WHERE key = ?"""
@@ -94,7 +94,7 @@ class Journal:
             return KeptAnswer(text, cut_off, sent, written, cost_usd, json.loads(first or "{}"), mean)
         return None
 
-    def put(self, call: Call, answer: KeptAnswer) -> None:
+    def put(self, call: PlannedCall, answer: KeptAnswer) -> None:
         key = self._key(call)
         *values, first_token, mean_logprob = (key, call.backend.name, call.judging, *vars(answer).values())
         if first_token:
@@ -119,7 +119,7 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
-    def _key(self, call: Call) -> bytes:
+    def _key(self, call: PlannedCall) -> bytes:
         """Another server's answers are kept apart. A head's first server has the plain keys, and so it also
         has the answers of a journal that recorded no servers."""
         head = canonical_name(head_of(call.backend))

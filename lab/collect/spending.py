@@ -14,7 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.prompt import Confirm
 
 from proberoute.backends.usage import Usage
-from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
+from proberoute.lab.collect.journal import Journal, KeptAnswer, PlannedCall
 from proberoute.probes.conversation import estimate_tokens
 from proberoute.probes.errors import ConfigError, ProberouteError
 
@@ -39,7 +39,7 @@ class Spending:
         self._reserved_usd: list[float] = []
         self._settled = asyncio.Event()
 
-    def expected_usage(self, call: Call) -> Usage:
+    def expected_usage(self, call: PlannedCall) -> Usage:
         """Answers are assumed to be as long as this backend's have been."""
         assumed = ASSUMED_VERDICT_TOKENS if call.judging else ASSUMED_ANSWER_TOKENS
         count, tokens = self._output_totals.get((call.backend.name, call.judging), (1, assumed))
@@ -77,7 +77,7 @@ class Spending:
             self._reserved_usd.remove(cost_usd)
             self._settled.set()
 
-    def pay_for(self, call: Call, answer: KeptAnswer) -> None:
+    def pay_for(self, call: PlannedCall, answer: KeptAnswer) -> None:
         self.journal.put(call, answer)
         self.spent_usd += answer.cost_usd
         count, tokens = self._output_totals.get((call.backend.name, call.judging), (0, 0))

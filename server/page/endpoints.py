@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from proberoute.backends.errors import HttpError
 from proberoute.probes.errors import ConfigError
 from proberoute.savings.figures import Report, key_label, report_traffic
-from proberoute.savings.quality import Served
+from proberoute.savings.quality import ConfiguredRoute
 from proberoute.savings.reasons import EXPLANATIONS
 from proberoute.server.exchange import Exchange
 from proberoute.server.gate import is_proxied
@@ -85,7 +85,7 @@ async def usage_json(gateway: Gateway, exchange: Exchange, since: str | None, un
         raise HttpError(400, "invalid_request", str(error)) from None
     window = Window(asked.since, asked.until, viewer=client if name else None)
     routes = {
-        each.name: Served(each.config, each.router, is_running=True)
+        each.name: ConfiguredRoute(each.config, each.router, is_running=True)
         for each in gateway.routes.values()
         if exchange.key_route in (None, each.name)
     }
