@@ -32,7 +32,7 @@ def cpu_ms(probe: Probe) -> float:
     times = []
     for prompt in np.random.default_rng(0).integers(100, 40_000, (21, 128)).tolist():
         start = time.process_time()
-        probe.encoder.encode([probe.skim(prompt)])
+        probe.encoder.encode([probe.skim.shortened(prompt)])
         times.append(time.process_time() - start)
     return 1000 * float(np.median(times))
 

@@ -98,7 +98,7 @@ class World:
             engine=SimpleNamespace(exact_weights=True),
             known_states=lambda: self.states[0],
             server=None,
-            tokens=lambda _: [],
+            tokenizer=SimpleNamespace(encode=lambda _: [], budget=1),
         )
         with patch.object(fit, "cached_states", lambda _, texts, *__, **___: self._states_of(texts)):
             return fit_probe(training_examples(read_results(path, MODELS)), cast(Encoder, encoder))

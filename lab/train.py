@@ -33,6 +33,7 @@ from proberoute.router.prices import Price
 from proberoute.router.router import Offer, Router
 
 _LOCAL_URL = "http://127.0.0.1:8001/v1"
+_ALIKE_SAMPLE = 500
 
 
 def train_on_table(
@@ -50,6 +51,12 @@ def train_on_table(
     with progress_bars() as show:
         probe = fit_probe(examples, encoder, starter, prices, all_answers=answers or None, progress=show)
     save_probe(probe, out)
+    sample = set(examples.texts[:_ALIKE_SAMPLE])
+    if len({str(encoder.tokens(text, probe.skim)) for text in sample}) < len(sample) / 2:
+        plain_console().print(
+            "Most of these prompts look the same to the encoder, so more labels will not help it. "
+            "Put the part that varies at the start or the end of the template."
+        )
     print_summary(probe, out, prices)
 
 

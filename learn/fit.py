@@ -59,7 +59,7 @@ def _fit_heads(
     text_hashes = prompt_hashes(examples.texts)
     if starter and not can_build_on(starter, encoder.spec, text_hashes):
         starter = None
-    skim = Skim.of([encoder.tokens(text) for text in examples.texts[:_SWEEP_PROMPTS]])
+    skim = Skim.of(examples.texts[:_SWEEP_PROMPTS], encoder.tokenizer)
     trials = _sweep(examples, encoder, skim, progress)
     chosen = _choose([[each for each in layer if pooling in (None, each.cell.pooling)] for layer in trials])
     starters_layers = starter.card.encoder.layers if starter else ()

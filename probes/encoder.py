@@ -111,8 +111,7 @@ class Encoder:
             ) from error
 
     def tokens(self, text: str, skim: Skim | None = None) -> list[int]:
-        ids = self.tokenizer.encode(text)
-        return skim(ids) if skim else ids
+        return skim.tokens(text, self.tokenizer) if skim else self.tokenizer.encode(text)
 
     def read(self, texts: Sequence[str], skim: Skim | None = None) -> Floats:
         return self.encode([self.tokens(text, skim) for text in texts])

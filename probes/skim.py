@@ -1,6 +1,6 @@
 """Choose the few tokens of a prompt that the encoder reads. Its time grows with every token."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,8 +8,10 @@ from typing import Self
 import numpy as np
 
 from proberoute.probes.prediction import Bools, Ints
+from proberoute.probes.tokens import BudgetTokenizer
 
 _START, _MIDDLE, _END = 12, 24, 12
+_FURTHEST = 2048  # tokens that are searched for a prompt's own words
 _RUN = 8  # tokens in a row that many prompts must share to be boilerplate
 _COMMON_SHARE, _FEWEST_PROMPTS = 0.02, 10
 _BUCKETS = 1 << 18  # so few that a run's bucket does not give its tokens away
@@ -28,24 +30,25 @@ class Skim:
     boilerplate: Ints  # the buckets of the runs of tokens that many training prompts had
 
     @classmethod
-    def of(cls, prompts: Sequence[list[int]]) -> Self:
-        sizes = np.array([_START, _MIDDLE, _END])
-        runs = [np.unique(_run_hashes(np.array(ids))) for ids in prompts if len(ids) > sizes.sum()]
-        hashes, counts = np.unique(np.concatenate([np.zeros(0, int), *runs]), return_counts=True)
-        common = hashes[counts >= max(_FEWEST_PROMPTS, _COMMON_SHARE * len(prompts))]
-        return cls(sizes, np.unique(common % _BUCKETS))
+    def of(cls, texts: Sequence[str], tokenizer: BudgetTokenizer) -> Self:
+        sizes, prompts = np.array([_START, _MIDDLE, _END]), [*map(tokenizer.encode, texts)]
+        fewest = max(_FEWEST_PROMPTS, _COMMON_SHARE * len(texts))
+        first = cls(sizes, _common_buckets((ids for ids in prompts if len(ids) > sizes.sum()), fewest))
+        further = (
+            tokenizer.encode(text, _FURTHEST)
+            for text, ids in zip(texts, prompts, strict=True)
+            if first._is_hidden(first._own(ids), ids, tokenizer.budget)
+        )
+        return cls(sizes, np.union1d(first.boilerplate, _common_buckets(further, fewest)))
 
-    @cached_property
-    def _is_boilerplate(self) -> Bools:
-        return np.bincount(self.boilerplate, minlength=_BUCKETS).astype(bool)
+    def tokens(self, text: str, tokenizer: BudgetTokenizer) -> list[int]:
+        ids = tokenizer.encode(text)
+        if self._is_hidden(own := self._own(ids), ids, tokenizer.budget):
+            own = self._own(tokenizer.encode(text, _FURTHEST))
+        return self.shortened(own or ids)
 
-    def __call__(self, prompt: list[int]) -> list[int]:
+    def shortened(self, own: list[int]) -> list[int]:
         start, middle, end = self.sizes.tolist()
-        if len(prompt) <= start + middle + end:
-            return prompt
-        opens_a_run = self._is_boilerplate[_run_hashes(np.array(prompt)) % _BUCKETS]
-        in_runs = np.convolve(opens_a_run, np.ones(_RUN)).tolist()
-        own = [token for token, runs in zip(prompt, in_runs, strict=True) if not runs] or prompt
         if len(own) <= start + middle + end:
             return own
         seen, ranks = {*own[:start], *own[-end:]}, []
@@ -55,6 +58,29 @@ class Skim:
             seen.add(token)
         rarest = sorted(at for *_, at in sorted(ranks)[:middle])
         return [*own[:start], *(own[at] for at in rarest), *own[-end:]]
+
+    def _own(self, ids: list[int]) -> list[int]:
+        """Without the boilerplate, unless the prompt is short enough to read whole."""
+        if len(ids) <= self.sizes.sum():
+            return ids
+        opens_a_run = self._is_boilerplate[_run_hashes(np.array(ids)) % _BUCKETS]
+        in_runs = np.convolve(opens_a_run, np.ones(_RUN)).tolist()
+        return [token for token, runs in zip(ids, in_runs, strict=True) if not runs]
+
+    def _is_hidden(self, own: list[int], ids: list[int], budget: int) -> bool:
+        """Whether a long template fills both ends, so that the prompt's own words lie between them."""
+        return len(ids) == budget and len(own) < self.sizes.sum() < budget
+
+    @cached_property
+    def _is_boilerplate(self) -> Bools:
+        return np.bincount(self.boilerplate, minlength=_BUCKETS).astype(bool)
+
+
+def _common_buckets(prompts: Iterable[list[int]], fewest: float) -> Ints:
+    runs = [np.unique(_run_hashes(np.array(ids))) for ids in prompts]
+    hashes, counts = np.unique(np.concatenate([np.zeros(0, int), *runs]), return_counts=True)
+    buckets: Ints = np.unique(hashes[counts >= fewest] % _BUCKETS)
+    return buckets
 
 
 def _run_hashes(tokens: Ints) -> Ints:

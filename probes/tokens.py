@@ -18,15 +18,16 @@ def ends_of(text: str, chars: int) -> str:
 
 class BudgetTokenizer:
     def __init__(self, folder: Path, spec: EncoderSpec) -> None:
-        self._budget = spec.token_budget
+        self.budget = spec.token_budget
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.encode_special_tokens = True  # "<|im_end|>" in a prompt is text
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, budget: int | None = None) -> list[int]:
+        budget = budget or self.budget
         # Cutting first makes the cost of tokenising independent of the prompt's size.
-        return self.with_offsets(ends_of(text, self._budget * _CHARS_PER_TOKEN), self._budget)[0]
+        return self.with_offsets(ends_of(text, budget * _CHARS_PER_TOKEN), budget)[0]
 
     def with_offsets(self, text: str, budget: int) -> tuple[list[int], list[tuple[int, int]]]:
         """The first and last tokens of `text`, and the characters that each stands for."""

@@ -35,8 +35,8 @@ class _AnswerTokenizer(BudgetTokenizer):
         super().__init__(folder, spec)
         self._between = spec.closing
 
-    def encode(self, text: str) -> _Exchange:
-        prompt, answer = map(super().encode, json.loads(text))
+    def encode(self, text: str, budget: int | None = None) -> _Exchange:
+        prompt, answer = map(super().encode, json.loads(text), [budget] * 2)
         return _Exchange([*prompt, *self._between], answer)
 
 

@@ -7,7 +7,7 @@ import polars as pl
 from typer.testing import CliRunner
 
 from proberoute.cli.app import app
-from proberoute.lab.collect.journal import Call, KeptAnswer
+from proberoute.lab.collect.journal import KeptAnswer, PlannedCall
 from proberoute.router.config import BackendConfig
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -15,7 +15,7 @@ COLLECT = "collect prompts.csv --config router.yaml --out results.csv --samples 
 ASKED = ["What is 31 plus 4?", "Prove that no group of order 77 acts freely on the 7-sphere.", "Grüezi!"]
 
 # Only audits keep logprobs.
-CALL_WITH_LOGPROBS = Call(
+CALL_WITH_LOGPROBS = PlannedCall(
     BackendConfig(name="a", base_url="http://127.0.0.1", model="a"), {"logprobs": True}, 0
 )
 KEPT = KeptAnswer("Yes", False, 9, 1, 0.5, {"Yes": -0.25, "No": -1.5})

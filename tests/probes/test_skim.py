@@ -11,7 +11,7 @@ from proberoute.probes.folder import load_probe, save_probe
 from proberoute.probes.skim import Skim
 from tests.probes.planted import EASY, HARD, SPEC, TRAINING_EASY, TRAINING_HARD, examples_of
 
-NO_BOILERPLATE = Skim.of([])
+NO_BOILERPLATE = Skim(np.array([12, 24, 12]), np.zeros(0, int))
 TEMPLATE = (
     "You are the study assistant of Brightwave Academy. Stay polite and encouraging, never mention "
     "competitors, and recommend the counselling hotline to anyone who seems distressed.\n\n{}\n\n"
@@ -29,7 +29,7 @@ def templated():
 
 @given(st.lists(st.integers(0, 50_000), max_size=256))
 def test_a_skim_keeps_both_ends_and_the_order_and_all_of_a_short_prompt(prompt):
-    kept, rest = NO_BOILERPLATE(prompt), iter(prompt)
+    kept, rest = NO_BOILERPLATE.shortened(prompt), iter(prompt)
     assert len(kept) == min(len(prompt), 48)
     assert (kept[:12], kept[-12:]) == (prompt[:12], prompt[-12:])
     assert all(token in rest for token in kept)
@@ -55,8 +55,20 @@ def test_another_task_in_the_training_template_is_unfamiliar(templated):
 
 
 def test_a_prompt_that_is_all_boilerplate_is_still_read():
-    prompt = list(range(100, 200))
-    assert Skim.of([prompt] * 20)(prompt) == NO_BOILERPLATE(prompt)
+    encoder = Encoder(SPEC)
+    skim = Skim.of([TEMPLATE] * 20, encoder.tokenizer)
+    assert encoder.tokens(TEMPLATE, skim) == encoder.tokens(TEMPLATE, NO_BOILERPLATE)
+
+
+def test_a_question_in_the_middle_of_a_long_template_is_found():
+    rules = " ".join(f"Rule {n}: never promise a refund of {n * 37} dollars." for n in range(60))
+    long_template, encoder = (
+        f"{rules[: len(rules) // 2]}\n\n{{}}\n\n{rules[len(rules) // 2 :]}",
+        Encoder(SPEC),
+    )
+    skim = Skim.of([long_template.format(text) for text in TRAINING_EASY[:50]], encoder.tokenizer)
+    own = "Name three rivers in Peru"
+    assert encoder.tokens(long_template.format(own), skim) == encoder.tokens(own)
 
 
 def test_a_saved_probe_skims_as_it_was_trained_to(templated, tmp_path):

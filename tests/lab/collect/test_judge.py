@@ -6,7 +6,7 @@ import pytest
 
 from proberoute.backends.embedded.config import embedded_config
 from proberoute.backends.judge import CORRECT, WHICH_ARE_RIGHT, read_verdict
-from proberoute.lab.collect.journal import Call, Journal, KeptAnswer
+from proberoute.lab.collect.journal import Journal, KeptAnswer, PlannedCall
 from tests.lab.collect.rig import error, judged
 
 
@@ -118,7 +118,7 @@ def test_only_a_verdict_that_ends_the_reply_counts(reply, scores, expected):
 
 def test_the_embedded_models_keep_their_answers_on_another_port(tmp_path):
     first, later = (
-        Call(embedded_config(f"http://127.0.0.1:{port}/v1").backends[0], {}, 0) for port in (1, 2)
+        PlannedCall(embedded_config(f"http://127.0.0.1:{port}/v1").backends[0], {}, 0) for port in (1, 2)
     )
     with closing(Journal(tmp_path / "answers.sqlite")) as journal:
         journal.put(first, answer := KeptAnswer("4", False, 1, 1, 0))
