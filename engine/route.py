@@ -216,7 +216,7 @@ class Route:
             prediction = await self._encoder.predict(self._predict, request.text, instructions)
         except NoPredictionError as failure:
             return direct(self.safest(request, eligible).name, failure.reason)
-        is_shadow = self.config.shadow  # it reports on routing by the prompt alone, and on routing's caches
+        is_shadow = self.config.shadow  # it reports on the caches that routing would have left warm
         warm = {
             prompt.proposed if is_shadow else prompt.backend: min(prompt.tokens, request.input_tokens)
             for prompt in reversed(self.conversations.warm.of(request))
@@ -229,7 +229,7 @@ class Route:
             max_output_tokens=request.max_output_tokens,
             loss_limit=request.loss_limit,
             has_tools="tools" in request.needs,
-            one_call=is_shadow or not request.is_repeatable or self.reference.name not in names,
+            one_call=not request.is_repeatable or self.reference.name not in names,
         )
 
     def _fallbacks(self, plan: Plan, eligible: list[Backend]) -> tuple[str, ...]:

@@ -102,9 +102,16 @@ def reference_cost_usd(
 
 
 def proposed_cost_usd(request: ModelRequest, trace: Trace, proposed: Plan, route: Route) -> float:
-    """An estimate of what routing's own choice would have charged: the same prompt, and an answer as much
-    longer or shorter as the probe expects. Its prompt cache holds only the turns meant for it."""
-    used, other = route.backends[trace.backend], route.backends[proposed.backend]
+    """An estimate of what routing's own plan would have charged. No draft was written, so a plan that begins
+    with one counts at what such plans usually come to."""
+    calls = proposed.usual_end.calls if proposed.usual_end else [(proposed.backend, 1)]
+    return sum(share * _cost_at(name, request, trace, proposed, route) for name, share in calls)
+
+
+def _cost_at(backend: str, request: ModelRequest, trace: Trace, proposed: Plan, route: Route) -> float:
+    """The same prompt, and an answer as much longer or shorter as the probe expects. The prompt cache holds
+    only the turns meant for that backend."""
+    used, other = route.backends[trace.backend], route.backends[backend]
     if other is used or not trace.receipts:
         return trace.cost_usd
     lengths = {each.name: each.output_tokens for each in proposed.candidates}

@@ -30,6 +30,14 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
+class UsualEnd:
+    """What plans that began with the same held step came to, on the labelled prompts."""
+
+    calls: tuple[tuple[str, float], ...]  # each backend's cost, in whole answers of its own
+    loss: float
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     """The first step always runs. After a step that is held, `Router.next_move` says what follows."""
 
@@ -40,6 +48,7 @@ class Plan:
     accept_from: float | None = None  # the least chance that keeps a first draft; `Router.explained` sets it
     prompt_features: tuple[float, ...] = ()  # with the next, what `Router.next_move` needs of the request
     loss_limit: float | None = None
+    usual_end: UsualEnd | None = None  # None: it is one call
     proposed: "Plan | None" = None  # routing's own plan, where this one took its place
 
     @property

@@ -125,10 +125,14 @@ def _request_row(
         row["shadow_cost_usd"] = shadow_usd
     if check := trace.check:
         row["check"], row["p_answer_right"], row["check_s"] = check.result, check.p_right, check.seconds
-    if plan.proposed and shadow_usd is not None:
-        row["shadow_backend"], row["shadow_reason"] = plan.proposed.backend, plan.proposed.reason
     if chances:
-        row["predicted_loss"] = chances[reference] - chances[str(row.get("shadow_backend", trace.backend))]
+        row["predicted_loss"] = chances[reference] - chances[trace.backend]
+    if (proposed := plan.proposed) and shadow_usd is not None:
+        row["shadow_backend"], row["shadow_reason"] = proposed.backend, proposed.reason
+        if proposed.usual_end:
+            row["predicted_loss"] = proposed.usual_end.loss
+        elif chances:
+            row["predicted_loss"] = chances[reference] - chances[proposed.backend]
     return row
 
 

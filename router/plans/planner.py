@@ -9,7 +9,7 @@ import numpy as np
 from proberoute.probes.answers.signs import Gist
 from proberoute.probes.errors import ConfigError
 from proberoute.probes.probe import Proof
-from proberoute.router.plan import Draft, Move, Plan, Step, direct
+from proberoute.router.plan import Draft, Move, Plan, Step, UsualEnd, direct
 from proberoute.router.plans.policy import CheckedDrafts, PlanPolicy, Stage, StepMenu
 from proberoute.router.plans.replay import StepUse
 from proberoute.router.plans.search import MenuSearch
@@ -27,10 +27,11 @@ class Plans:
     policy: PlanPolicy
     promise: Promise[PlanPolicy] | None  # None under a given cost weight
     names: Sequence[str]  # of the router's backends
-    steps: list[StepUse]  # on the evidence, as are the next three
+    steps: list[StepUse]  # on the evidence, as are the rest
     added_wait_s: float
     stream_wait_s: float
     usual_draft_tokens: float
+    usual_ends: dict[int, UsualEnd]  # by the first step
 
     @classmethod
     def settle(
@@ -69,7 +70,9 @@ class Plans:
         run = fitted.replay(replace(policy, share=1))
         added_s, stream_s = (policy.share * float(each.mean()) for each in run.waits_s)
         usual_tokens = float(np.median(np.nan_to_num(fitted.results.output_tokens[:, 0])))
-        return cls(policy, promise, names, run.steps(names, policy.share), added_s, stream_s, usual_tokens)
+        steps = run.steps(names, policy.share)
+        ends = {step: run.usual_end(names, step) for step in (0, menu.capped_step)}
+        return cls(policy, promise, names, steps, added_s, stream_s, usual_tokens, ends)
 
     @property
     def menu(self) -> StepMenu:
@@ -95,11 +98,12 @@ class Plans:
         capped = step_at(menu.capped_step)
         with_cap = (capped, step_at(menu.stand_in_step)) if capped.is_held else ()
         if first == menu.capped_step and with_cap:
-            return Plan(with_cap, "routed")
+            return Plan(with_cap, "routed", usual_end=self.usual_ends[first])
         if first >= menu.capped_step:
             return direct(step_at(first).backend, "routed")
         steps = *map(step_at, range(menu.capped_step)), *with_cap, step_at(menu.reference_step)
-        return Plan(steps, "routed", prompt_features=tuple(features[0].tolist()), loss_limit=loss_limit)
+        known, end = tuple(features[0].tolist()), self.usual_ends[first]
+        return Plan(steps, "routed", prompt_features=known, loss_limit=loss_limit, usual_end=end)
 
     def next_move(
         self, plan: Plan, held: Sequence[Draft], check: Callable[[int, Draft, Gist], float]

@@ -1,5 +1,6 @@
 """What a policy's plans would have done with recorded answers. The promise and `evaluate` both use this."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -8,6 +9,7 @@ import numpy as np
 
 from proberoute.probes.answers.checks import EMPTY, Checks
 from proberoute.probes.prediction import Bools, Floats, Ints
+from proberoute.router.plan import UsualEnd
 from proberoute.router.plans.policy import CheckedDrafts, PlanPolicy, Stage, StepForecast, StepMenu
 from proberoute.router.policies import is_drawn
 from proberoute.router.prices import Price
@@ -67,6 +69,7 @@ class StepResults:
         evidence, backends = answers.evidence, menu.backends
         self.menu, self._forecast = menu, evidence.forecast
         tokens, whole_usd = answers.output_tokens[:, backends], evidence.cost_usd[:, backends]
+        self.whole_usd = whole_usd  # with no cap
         caps = np.array([cap or np.inf for cap in menu.caps])
         self.hit_cap, self.output_tokens = tokens > caps, np.minimum(tokens, caps)
         # A recorded cost may be below the list price, and then so is that of the tokens that a cap saves.
@@ -156,6 +159,16 @@ class Replayed:
         seconds = self.asked * np.nan_to_num(self.results.output_tokens) / TOKENS_A_SECOND
         own = seconds[np.arange(len(seconds)), self.delivered]
         return seconds.sum(axis=1) - own, seconds[:, : self.results.menu.stand_in_step].sum(axis=1)
+
+    def usual_end(self, names: Sequence[str], first_step: int) -> UsualEnd:
+        """Of the plans that began with that step, or of all if none did."""
+        results, began = self.results, self.asked.argmax(axis=1) == first_step
+        rows = began | ~began.any()
+        paid, whole = (each[rows].sum(axis=0) for each in (self.asked * results.cost_usd, results.whole_usd))
+        calls = defaultdict[str, float](float)
+        for step in np.flatnonzero(paid):
+            calls[names[results.menu.backends[step]]] += float(paid[step] / whole[step])
+        return UsualEnd(tuple(calls.items()), float(self.predicted_loss[rows].mean()))
 
     def steps(self, names: Sequence[str], share: float = 1) -> list[StepUse]:
         """Those that ever run, if `share` of the requests went this way and the rest to the reference."""

@@ -170,6 +170,14 @@ def test_shadow_mode_pays_for_no_draft(checking):
     assert route_of(rig.ask(TOSS_UP)) == ("strong", "shadow") and not rig.cheap.seen
 
 
+def test_shadow_mode_reports_the_plan_that_would_go_live(checking):
+    shadowed, live = checking(shadow=True), checking()
+    record = shadowed.record(shadowed.ask(TOSS_UP))
+    assert record["shadow_backend"] == live.record(live.ask(TOSS_UP))["decided_backend"] == "cheap"
+    cheap_alone = record["candidates"][0]["cost_usd"] / record["candidates"][1]["cost_usd"]
+    assert 2 * cheap_alone < record["shadow_cost_usd"] / record["reference_cost_usd"] < 1  # some move up
+
+
 def test_a_stricter_limit_in_the_header_holds_for_the_cascade(checking):
     rig = checking(policy={"max_quality_loss": 0.05})
     rig.cheap.will(reply_with(SURE))
