@@ -38,6 +38,7 @@ MAX_HELD_BYTES = 64 * 2**20
 _AFTER_THE_END_S = 2  # for what follows a stream's last event, such as the end of its connection
 _USAGE_WAIT_S, _QUIET_S = 10, 0.5
 _ALWAYS_READ_TOKENS = 2048  # the least that a server cuts a prompt to
+_LONGEST_ANSWER_TOKENS = 128_000  # that a model writes, whatever limit it is given
 _ERRORS = (*CALL_ERRORS, UntranslatableError)
 
 
@@ -266,12 +267,14 @@ class Attempt(Call):
     @property
     def _unseen_tokens(self) -> float:
         """What the backend may have written, hidden reasoning too, in a call that we did not see end."""
-        recent = self.backend.recent
+        recent, limit = self.backend.recent, self.sent and self.sent.output_limit
+        ceiling = recent.long_answer_tokens(self.request.client)
         if self.request.body.get("background"):  # it runs to its end
-            return (self.sent and self.sent.output_limit) or recent.long_answer_tokens
+            return limit or ceiling
         # A backend notices a hang-up when it next writes, which for a plain reply may be at its end.
         in_time = recent.most_tokens_in(self.seconds) if self.request.streams else math.inf
-        return min(recent.long_answer_tokens / 2, self._most_tokens, in_time)
+        # Half of the worst case keeps the bill within twice a cap.
+        return min(max(ceiling, min(limit or 0, _LONGEST_ANSWER_TOKENS)) / 2, self._most_tokens, in_time)
 
     async def _read_for(self, seconds: float, enough: Callable[[], object]) -> None:
         if not (self.fault or self.is_over or enough()):

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from copy import copy
 from typing import Any, Self
@@ -36,16 +37,16 @@ class RecentUsage:
 
     def __init__(self, output_tokens: float) -> None:
         self.output_tokens, self.reasoning_tokens = output_tokens, 0.0
-        self.most_output_tokens = self.most_input_tokens = 0
+        self.most_input_tokens, self._longest_answers = 0, Counter[str]()  # by client
         self.longest_prompt = 0  # by our own estimate, of those that it answered
         self._answers, self._tokens_a_second = 0, _FAST_TOKENS_A_SECOND
 
-    def add(self, usage: Usage, answers: int, seconds: float) -> None:
+    def add(self, client: str, usage: Usage, answers: int, seconds: float) -> None:
         self._answers += 1
         step = 1 / min(self._answers, _RECENT_ANSWERS)
         self.output_tokens += step * (usage.output_tokens / answers - self.output_tokens)
         self.reasoning_tokens += step * (usage.reasoning_tokens / answers - self.reasoning_tokens)
-        self.most_output_tokens = max(self.most_output_tokens, usage.output_tokens // answers)
+        self._longest_answers[client] = max(self._longest_answers[client], usage.output_tokens // answers)
         self.most_input_tokens = max(self.most_input_tokens, usage.input_tokens)
         speed = usage.output_tokens / answers / max(seconds, 1)
         self._tokens_a_second = max(self._tokens_a_second, 2 * speed)
@@ -54,9 +55,9 @@ class RecentUsage:
         """What it could write in that time, and in one more second, to notice that we hung up."""
         return self._tokens_a_second * (seconds + 1) if self._answers else math.inf
 
-    @property
-    def long_answer_tokens(self) -> int:
-        return max(_LONG_ANSWER_TOKENS, 2 * self.most_output_tokens)
+    def long_answer_tokens(self, client: str) -> float:
+        """Others' long answers count only if they are the rule, or one would throttle every capped key."""
+        return max(_LONG_ANSWER_TOKENS, 2 * self._longest_answers[client], 2 * self.output_tokens)
 
 
 def deployments_of(config: BackendConfig, faults: Faults) -> list[Deployment]:
@@ -204,7 +205,7 @@ class Backend:
     ) -> None:
         self.recent.longest_prompt = max(self.recent.longest_prompt, request.input_tokens)
         if not usage.estimated:
-            self.recent.add(usage, request.answers, seconds)
+            self.recent.add(request.client, usage, request.answers, seconds)
         if len(self.deployments) > 1:
             self._last_used[_opening_hash(request)] = self.deployments.index(deployment)
 

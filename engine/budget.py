@@ -60,7 +60,8 @@ def most_cost_usd(request: ModelRequest, plan: Plan, route: Route) -> tuple[floa
 
 def _step_costs_usd(request: ModelRequest, step: Step, route: Route) -> tuple[float, float]:
     backend, asked = route.backend(step.backend, request), request.max_output_tokens
-    longest = min(filter(None, (asked, step.max_output_tokens)), default=backend.recent.long_answer_tokens)
+    ceiling = backend.recent.long_answer_tokens(request.client)
+    longest = min(filter(None, (asked, step.max_output_tokens)), default=ceiling)
     # Any request may have one answer. Each further one that it asks for is its own doing.
     stated = longest * (1 - 1 / request.answers)
     most_usd = backend.config.calls * backend.cost_usd(request, longest)
@@ -158,18 +159,21 @@ class Budget:
         if hold.verdict == "admitted":
             return
         if hold.verdict == "used_up" and hold.obstacle:
-            raise _used_up(hold.obstacle)
+            raise _used_up(hold.obstacle, self._leases.lost_usd(hold.obstacle))
         if hold.verdict == "held_back" and hold.obstacle:
-            message = f"requests in flight may use up what is left of {_named(hold.obstacle)}; try again"
+            message = (
+                f"requests in flight may use up what is left of {_named(hold.obstacle)}; try again, "
+                "or set a lower max_tokens, which holds back less"
+            )
             raise HttpError(429, "spend_cap_reached", message, headers=[(b"retry-after", b"1")])
         spent = self._leases.spent_usd(self.limits)
         for limit in hold.limits:
             if spent[limit] >= limit.usd:
-                raise _used_up(limit)
+                raise _used_up(limit, self._leases.lost_usd(limit))
         raise store_unavailable("what is left of the spend caps is not known")
 
 
-def _used_up(limit: Limit) -> HttpError:
+def _used_up(limit: Limit, lost_usd: float) -> HttpError:
     now = datetime.now(UTC)
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
     reset = midnight + timedelta(days=1)
@@ -179,7 +183,8 @@ def _used_up(limit: Limit) -> HttpError:
         (b"retry-after", b"%d" % ((reset - now).total_seconds() + 1)),
         (b"x-should-retry", b"false"),  # or the SDKs would try twice more
     ]
-    message = f"{_named(limit)} is used up; it starts again at {reset:%Y-%m-%d %H:%M} UTC"
+    lost = f", counting ${lost_usd:.3g} that a killed process had held back" if lost_usd else ""
+    message = f"{_named(limit)} is used up{lost}; it starts again at {reset:%Y-%m-%d %H:%M} UTC"
     return HttpError(429, "spend_cap_reached", message, headers=headers)
 
 

@@ -25,8 +25,7 @@ from proberoute.store.spend import Spend, utc_day
 Scope = str | None  # a client, or None for all together
 Verdict = Literal["admitted", "used_up", "held_back", "unknown"]
 
-PATIENCE_S = 2.0  # a request waits for room this long after another last ended,
-_LONGEST_WAIT_S = 30  # and this long in all
+PATIENCE_S = 30.0  # how long a request waits for room
 _RENEW_S, DEAD_S = 5, 30  # a lease is renewed at least so often, and is a dead process's after so long
 _DEMAND_S = 30  # how long a burst sets the size of the spare allowance
 # Shares of what is left of a cap. An idle process keeps a little, to go on through an outage of the store.
@@ -56,7 +55,6 @@ class Hold:
     wake: Callable[[], object] = lambda: None  # called from the writer's thread, once there is a verdict
     taken: dict[Scope, int] = field(default_factory=dict)
     asked_at: float = 0.0
-    moved: tuple[float, float] = (math.nan, 0.0)  # the obstacle's spend, and since when
 
 
 @dataclass(slots=True)
@@ -143,6 +141,10 @@ class Leases:
                     spent[limit] = own + self._lost.get((name, limit.client), 0)
         return spent
 
+    def lost_usd(self, limit: Limit) -> float:
+        """What dead processes had leased of it."""
+        return self._lost.get((utc_day() if limit.period == "day" else utc_day()[:7], limit.client), 0)
+
     def renew(self, database: Database) -> None:
         """Save the spend, judge the requests that wait, and lease anew: all in one transaction."""
         if not self.limits and self.is_settled and not self._waiting:
@@ -192,8 +194,7 @@ class Leases:
 
     def _room(self, limit: Limit, spent: dict[Limit, float]) -> tuple[float, float, float]:
         """What is left of a cap, what would be if dead processes met their worst case, and what is held."""
-        today, left = utc_day(), limit.usd - spent[limit]
-        lost = self._lost.get((today if limit.period == "day" else today[:7], limit.client), 0)
+        left, lost = limit.usd - spent[limit], self.lost_usd(limit)
         return left, left - lost, self._elsewhere.get(limit.client, 0) + self._held[limit.client] / _NANO
 
     def _judge(self, hold: Hold, spent: dict[Limit, float]) -> Verdict | None:
@@ -218,11 +219,7 @@ class Leases:
             if amounts.get(None, hold.usd) < hold.usd:
                 self._undercounted = hold
             return "admitted"
-        now = time.monotonic()
-        if spent[hold.obstacle] != hold.moved[0]:
-            hold.moved = spent[hold.obstacle], now
-        has_hope = now - hold.moved[1] < PATIENCE_S and now - hold.asked_at < _LONGEST_WAIT_S
-        return None if has_hope else "held_back"
+        return None if time.monotonic() - hold.asked_at < PATIENCE_S else "held_back"
 
     def _size_leases(self, spent: dict[Limit, float]) -> tuple[dict[Scope, float], dict[Scope, float]]:
         """The leases to store, and the ceilings that they allow once stored. A lower one holds at once."""

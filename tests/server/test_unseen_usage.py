@@ -8,8 +8,11 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from itertools import product
 
+import httpx
 import pytest
 
+from proberoute.backends.backend import RecentUsage
+from proberoute.backends.usage import Usage
 from proberoute.store.schema import requests
 from tests.server import replies
 from tests.server.cases import (
@@ -124,6 +127,27 @@ def test_a_hang_up_counts_no_more_than_a_known_backend_could_write_in_that_time(
     read_and_leave(rig, CHAT, opening[-1])
     *_, left = sorted(rig.rows(requests), key=lambda row: row.time)
     assert left.unseen_usd == pytest.approx(500 * (left.total_s + 1) * 30 / 1e6, rel=0.3)
+
+
+def test_a_hang_up_on_a_plain_request_counts_half_of_its_stated_limit(capped):
+    rig = capped()
+    rig.strong.will(answer({}, after=HANG))
+    with pytest.raises(httpx.ReadTimeout):
+        httpx.post(
+            f"{rig.root}/v1{CHAT}", json=request_body(HARD, max_tokens=32_000), timeout=0.5, trust_env=False
+        )
+    wait_until_idle(rig)
+    assert rig.metric("cap_spent_usd", scope="total") == pytest.approx(16_000 * 30 / 1e6, rel=0.01)
+
+
+def test_one_keys_long_answer_raises_only_its_own_worst_case():
+    recent, short = RecentUsage(500), Usage(100, 300)
+    for client, answer_usage in [("a", short)] * 30 + [("b", Usage(100, 60_000))]:
+        recent.add(client, answer_usage, 1, 1)
+    assert (recent.long_answer_tokens("a"), recent.long_answer_tokens("b")) == (16_384, 120_000)
+    for _ in range(30):
+        recent.add("b", Usage(100, 60_000), 1, 1)
+    assert recent.long_answer_tokens("a") > 60_000  # such answers are now the rule
 
 
 def in_background(number, status, output_tokens=None):
