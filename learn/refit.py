@@ -28,6 +28,8 @@ from proberoute.store.database import Database
 from proberoute.store.learning import newest_labels
 
 _MOST_STALE = 3000
+# Even a model that is always wrong keeps the promise, on a small enough share of the requests.
+_LEAST_SAVING_A_POINT = 2  # percent of the bill
 _MOSTLY = 0.5  # a backend that answered fewer of the prompts would take the others' evidence away
 
 
@@ -48,7 +50,9 @@ def refit(job: FitJob) -> str:
             probe = learn_probe(
                 job.config, models, fresh, stale, before.findings.reliability, z_for(learning.labels)
             )
-            outlook = router_of(job.config, job.reference, probe).served_promise or outlook
+            if promise := router_of(job.config, job.reference, probe).served_promise:
+                is_worth_it = promise.saving >= _LEAST_SAVING_A_POINT * promise.loss
+                outlook = promise if is_worth_it else replace(promise, saving=0)
         except (TableError, ConfigError) as error:
             problem = str(error)
 

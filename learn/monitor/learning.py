@@ -178,7 +178,7 @@ class Learning(BaseModel):
     def in_words(self, findings: Findings, now: float) -> str:
         """For the page, `report` and `versions`."""
         limit = findings.limit or 0
-        if findings.is_broken:
+        if findings.is_broken and self.has_broken(self.version):  # a new version's findings come later
             state = f"Version {self.version} broke the promise, so the reference answers"
         elif self.has_broken(self.version):
             state = f"Version {self.version} broke the promise before, so no saving is proven"

@@ -30,6 +30,8 @@ _RESULTS_AT_ONCE = 300
 _FEEDBACK_EVERY_S = 60
 # By evidence, so that a reload while the store is down ends no retreat.
 _LAST_READ: WeakKeyDictionary[Store, dict[str, MonitorState]] = WeakKeyDictionary()
+# Likewise the results that a closed ledger could not write, which are paid for.
+_LEFT_OVER: WeakKeyDictionary[Store, dict[str, list[CheckResult]]] = WeakKeyDictionary()
 
 
 class Ledger:
@@ -80,6 +82,7 @@ class Ledger:
     async def sync(self) -> None:
         """If the store is down, results wait for the next time, and the last findings stand."""
         async with self._in_turn:
+            self.results.extend(_LEFT_OVER.get(self._store, {}).pop(self.evidence, ()))
             requests, results = list(self.requests), list(islice(self.results, _RESULTS_AT_ONCE))
             self.requests.clear()  # they only give shares, so losing some is better than counting them twice
             with suppress(StoreError):
@@ -95,6 +98,9 @@ class Ledger:
                     self.reliability_by_feedback = await self._store.read(
                         lambda connection: stored.reliability_by_feedback(connection, self.evidence)
                     )
+
+    def close(self) -> None:
+        _LEFT_OVER.setdefault(self._store, {}).setdefault(self.evidence, []).extend(self.results)
 
     def _read(self, connection: Connection) -> tuple[MonitorState, LabelSpend]:
         state = read_state(connection, self.evidence) or copy.deepcopy(self._blank)

@@ -174,6 +174,7 @@ class QualityMonitor:
         for task in self._under_way:
             task.cancel()
         await self.settle()
+        self.ledger.close()
         if self.settings.judge:
             await self._judge.aclose()
 

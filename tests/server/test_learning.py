@@ -97,6 +97,14 @@ def explained(rig, capsys):
     return capsys.readouterr().out
 
 
+def test_a_model_that_is_always_wrong_gets_no_share_of_the_requests(learning, judge, sync, monkeypatch):
+    monkeypatch.setattr(Learner, "_claim", lambda *_: _never())
+    monkeypatch.setattr(pace, "label_rate", lambda _, rate: rate)
+    rig, judge.cheap_can_add = learning(), False
+    assert refit(send(rig, sync, PROMPTS).learner.job) == "100 labels prove a saving of 0%"
+    assert state_of(rig).learning.version == 0
+
+
 def test_it_starts_at_the_reference_then_serves_what_it_proved_and_retreats_and_returns(
     learning, judge, sync, tmp_path, capsys
 ):

@@ -313,6 +313,23 @@ def test_the_reference_judges_in_whichever_api_it_speaks(start, settled):
     assert {asked["answer_a"], asked["answer_b"]} == {"cheap", "4"}
 
 
+def test_a_paid_check_outlasts_a_reload_while_the_store_is_down(start, checks, settled, loop):
+    rig = start(**checks())
+    assert not settled(rig)
+
+    def rename(old, new):
+        with rig.store.database.transaction() as connection:
+            connection.execute(text(f"ALTER TABLE {old} RENAME TO {new}"))
+
+    rename("watches", "gone")
+    rig.ask()
+    assert not settled(rig)
+    rig.reload(**checks())
+    assert loop.run(rig._service._close_finished())
+    rename("gone", "watches")
+    assert [row.cost_usd for row in settled(rig)] == [pytest.approx(ANSWER_USD + VERDICT_USD)]
+
+
 def test_a_retreat_outlasts_a_reload_while_the_store_is_down(start, judge, checks, settled):
     rig = start(**checks(), **PROMISE)
     break_promise(rig, judge, settled)
