@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option, Typer, echo
 
-from proberoute.cli.options import Client, Since, Store, Until
+from proberoute.cli.options import Client, RouteName, Since, Store, Until
 from proberoute.probes.errors import TableError
 
 export = Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -21,6 +21,7 @@ def prompts(
     config: _Config,
     out: _Table,
     limit: Annotated[int, Option(min=1, help="The most prompts to draw.")] = 2000,
+    route: RouteName = "auto",
     since: Since = None,
     until: Until = None,
     client: Client = None,
@@ -30,8 +31,11 @@ def prompts(
     from proberoute.lab.traffic import export_prompts, write_export
     from proberoute.store.reading import Window
 
-    write_export(partial(export_prompts, limit=limit), config, store, Window.parse(since, until, client), out)
-    echo(f"Next: proberoute collect {quote(str(out))} --config {quote(str(config))} --out labelled.parquet")
+    write_export(
+        partial(export_prompts, limit=limit), config, store, route, Window.parse(since, until, client), out
+    )
+    options = f"--config {quote(str(config))}" + f" --route {quote(route)}" * (route != "auto")
+    echo(f"Next: proberoute collect {quote(str(out))} {options} --out labelled.parquet")
 
 
 @export.command()
@@ -45,6 +49,7 @@ def results(
         bool, Option("--raw", help="The scores as they were given: to read, not to train on.")
     ] = False,
     limit: Annotated[int, Option(min=1, help="The most scored requests to take.")] = 20_000,
+    route: RouteName = "auto",
     since: Since = None,
     until: Until = None,
     client: Client = None,
@@ -65,7 +70,7 @@ def results(
         )
     check_writable(out, labelled)
     make = partial(export_results, labelled=labelled) if labelled else export_raw
-    write_export(partial(make, limit=limit), config, store, Window.parse(since, until, client), out)
+    write_export(partial(make, limit=limit), config, store, route, Window.parse(since, until, client), out)
     if labelled:
         echo(f"Next: proberoute train {quote(str(out))} --out new-probe")
 

@@ -36,7 +36,12 @@ def serve(
         raise ConfigError("give either --config, or --cheap and --strong")
     if (cheap or strong or base_url) and not (cheap and strong):
         raise ConfigError("give both --cheap and --strong")
+    if learn is not None and not (config or cheap):
+        raise ConfigError("--learn needs your own models: give --cheap and --strong, or --config")
 
+    import asyncio
+
+    from proberoute.backends.discovery import missing_apis
     from proberoute.router.config import RouterConfig, load_config
     from proberoute.router.presets import missing_key_note, pair_config
     from proberoute.server.process.running import Hangups, require_keys, reserved_port, run_gateway
@@ -54,8 +59,9 @@ def serve(
         if config:
             run(partial(load_config, config))
         elif cheap and strong:
-            read_config = partial(pair_config, cheap, strong, base_url)
-            run(read_config, missing_key_note(read_config()))
+            first = pair_config(cheap, strong, base_url)
+            missing = asyncio.run(missing_apis(first.backends[0])) if first.backends[0].apis else []
+            run(partial(pair_config, cheap, strong, base_url, missing), missing_key_note(first))
         else:
             from proberoute.backends.embedded.config import NOMINAL_PRICES_NOTE, embedded_config
             from proberoute.backends.embedded.launch import embedded_models

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ from proberoute.store.reading import Window, find_store, reading, utc
 
 _NOTHING_CAPTURED = (
     "set `capture: {sample_rate: ...}` in the config, reload, and send requests whose model is `auto`; "
-    "or widen --since, --until and --client"
+    "or give another --route, --since, --until or --client"
 )
 _KINDS = {"time": pl.Float64, "probability": pl.Float64, "score": pl.Float64}
 _FEWEST = 20  # labelled prompts for a mean to aim at
@@ -50,14 +51,15 @@ def write_export(
     export: Callable[[Connection, Window, dict[str, str]], Exported],
     config: Path,
     store: str | None,
+    route: str,
     window: Window,
     out: Path,
 ) -> None:
     """`export` is given each backend's head, since `collect` files results under that."""
     check_writable(out)
+    heads = {each.name: each.head or each.name for each in load_config(config).of_route(route).backends}
     with reading(find_store(config, store), window) as connection:
-        heads = {backend.name: backend.head or backend.name for backend in load_config(config).backends}
-        table, notes = export(connection, window, heads)
+        table, notes = export(connection, replace(window, route=route), heads)
     write_table(table, out, PRIVATE)  # it holds users' prompts, as the store does
     print(*notes, f"Wrote {out}.", sep="\n")
 

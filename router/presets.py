@@ -1,22 +1,28 @@
 """The config for `serve --cheap MODEL --strong MODEL`."""
 
 import os
-from typing import Any
+from collections.abc import Collection
+from typing import Any, get_args
 from urllib.parse import urlsplit
 
 import yaml
 
 from proberoute.probes.errors import ConfigError
 from proberoute.router.config import RouterConfig, parse_config
-from proberoute.router.known import UNKNOWN_HOST, is_loopback, known_host, makers_url
+from proberoute.router.known import UNKNOWN_HOST, ApiName, is_loopback, known_host, makers_url
 from proberoute.router.prices import list_price
 from proberoute.router.settings import check_url
 
 KEY_VARIABLE = "PROBEROUTE_BACKEND_API_KEY"
 
 
-def pair_config(cheap: str, strong: str, base_url: str | None = None) -> RouterConfig:
-    """Two models under the starter probe. Other models pass through to the strong one's host."""
+def pair_config(
+    cheap: str, strong: str, base_url: str | None = None, missing: Collection[str] = ()
+) -> RouterConfig:
+    """Two models under the starter probe. Other models pass through to the strong one's host.
+
+    An unknown host is taken to serve every API but the `missing` ones.
+    """
     if base_url:
         check_url(base_url, "--base-url")
     backends = [_backend("cheap", cheap, base_url), _backend("strong", strong, base_url)]
@@ -29,6 +35,9 @@ def pair_config(cheap: str, strong: str, base_url: str | None = None) -> RouterC
             "router.yaml, fill in USD a million tokens, and run `proberoute serve --config router.yaml`:\n\n"
             + yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, width=60).rstrip()
         )
+    for backend in backends:
+        if known_host(backend["base_url"]) is UNKNOWN_HOST:
+            backend["apis"] = [api for api in get_args(ApiName) if api not in missing]
     config = parse_config(settings, "--cheap and --strong")
     return config.model_copy(update={"store": config.store.of_models(cheap, strong, base_url)})
 
@@ -44,10 +53,8 @@ def _backend(name: str, model: str, base_url: str | None) -> dict[str, Any]:
     if url is None:
         raise ConfigError(f"--{name}: it is not known where {model!r} is served; give --base-url")
     backend: dict[str, Any] = {"name": name, "base_url": url, "model": model}
-    if known_host(url) is UNKNOWN_HOST:
-        backend["apis"] = ["chat", "responses", "messages"]  # both share the host, so it can judge
-        if variable := _key_variable(model, url):
-            backend["api_key_env"] = variable
+    if known_host(url) is UNKNOWN_HOST and (variable := _key_variable(model, url)):
+        backend["api_key_env"] = variable
     return backend
 
 

@@ -111,9 +111,12 @@ def _named_key(name: str, config: KeyConfig) -> str:
 
 
 def _store(config: RouterConfig) -> str:
-    with closing(Database(config.store)) as database, database.transaction() as connection:
-        connection.execute(insert(pins).values(key="check", origin="", time=0))
-        connection.rollback()
+    with closing(Database(config.store)) as database:
+        if database.is_from_an_older_release():
+            return f"{database.name} is from an older release; back it up, as `serve` upgrades it for good"
+        with database.transaction() as connection:
+            connection.execute(insert(pins).values(key="check", origin="", time=0))
+            connection.rollback()
     return recording_summary(config)
 
 

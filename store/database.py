@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -68,6 +68,14 @@ class Database:
             self._is_migrated = False  # it may come back empty
             kind = RejectedRowsError if isinstance(error, (DataError, IntegrityError)) else StoreError
             raise kind(f"the store at {self.name} failed: {problem}") from None
+
+    def is_from_an_older_release(self) -> bool:
+        """It changes nothing, where a transaction would migrate the store."""
+        with suppress(SQLAlchemyError, OSError):  # a transaction will say what is wrong
+            if self.file is None or self.file.exists():
+                with self._engine.begin() as connection:
+                    return (_revision(connection) or REVISION) < REVISION
+        return False
 
     def take_turn(self, connection: Connection, lock: int = _LEASE_LOCK) -> None:
         """Start a transaction with this, and no other that does runs beside it, in any process."""

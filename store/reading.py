@@ -27,6 +27,7 @@ class Window:
     until: float | None = None
     client: str | None = None  # a key's name, or its fingerprint
     viewer: str | None = None  # the id of a client that may see only its own requests
+    route: str | None = None
 
     @classmethod
     def parse(cls, since: str | None, until: str | None, client: str | None, prefix: str = "--") -> Self:
@@ -49,6 +50,8 @@ class Window:
     def whose(self, rows: FromClause) -> Iterator[ColumnElement[bool]]:
         if self.viewer is not None:
             yield rows.c.client == self.viewer
+        if self.route:
+            yield rows.c.route == self.route
         if self.client:
             yield (rows.c.key_name == self.client) | (func.substr(rows.c.client, 1, 8) == self.client.lower())
 

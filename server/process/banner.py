@@ -17,13 +17,11 @@ _CLIENTS = {"chat": "Chat (opencode)", "responses": "Responses (Codex)", "messag
 
 
 def recording_summary(config: RouterConfig) -> str:
-    kept = [f"{config.capture.sample_rate * 100:g}% of"] * bool(config.capture.sample_rate)
-    kept += ["the labelled"] * _learns(config)
-    texts = (
-        f"{' and '.join(kept)} prompts and answers for {config.text_days:g} days"
-        if kept
-        else "no prompts or answers"
+    kept = [f"{config.capture.sample_rate * 100:g}% of prompts and answers"] * bool(
+        config.capture.sample_rate
     )
+    kept += ["the labelled ones" if kept else "the labelled prompts and answers"] * _learns(config)
+    texts = f"{' and '.join(kept)} for {config.text_days:g} days" if kept else "no prompts or answers"
     return f"{Database(config.store).name} keeps records for {config.store.keep_days:g} days, and {texts}."
 
 
@@ -82,7 +80,7 @@ def _facts(setup: Setup) -> Iterator[str]:
         yield from (indent + fact for fact in facts)
     yield from (f"Key {key_summary(key)}" for key in setup.named_keys)
     yield recording_summary(config)
-    if not _learns(config):
+    if not _learns(config) and top.loss_limit is not None:
         yield (
             "Learning is off, since it spends money and keeps a sample of text. "
             "To fit routing to your traffic, add --learn 5 (USD a day)."

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.cli.gateway_process import run, serving
-from tests.server.mock_backend import HANG, stream
+from tests.server.mock_backend import HANG, failure, stream
 from tests.server.replies import DONE, chunk
 from tests.server.rig import CHAT, Loop, eventually, request_body, settings_for
 
@@ -55,6 +55,15 @@ def test_two_model_names_are_enough_and_the_banners_request_works(backends):
                 assert client.post(url + CHAT, json=request_body(model="other")).status_code == 200
         assert host.seen[-1].body["model"] == "other"
         assert "libtorch" not in str([each.path for each in psutil.Process(process.pid).memory_maps()])
+
+
+def test_a_host_that_serves_only_chat_is_asked_in_chat(backends):
+    host = backends[0]
+    host.will(failure(405), failure(404), failure(404))
+    with serving("--cheap", "gpt-4o-mini", "--strong", "gpt-5", "--base-url", host.url) as (_, url, _):
+        body = {"model": "auto", "max_tokens": 9, "messages": [{"role": "user", "content": "Hello"}]}
+        assert httpx.post(f"{url}/messages", json=body, trust_env=False).json()["type"] == "message"
+    assert [(each.method, each.path) for each in host.seen[3:]] == [("POST", CHAT)]
 
 
 def test_sigterm_lets_streams_finish_and_ends_those_that_outlast_the_drain(tmp_path, backends):

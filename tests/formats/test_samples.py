@@ -17,6 +17,7 @@ from polars.testing import assert_frame_equal
 
 from proberoute.lab.collect.journal import Journal
 from proberoute.probes.folder import load_probe, save_probe
+from proberoute.server.checkup import check_setup
 from tests.formats.readings import CALL_WITH_LOGPROBS, COLLECT, KEPT, SAMPLES, command, predicted, reported
 from tests.server.rig import Loop
 
@@ -89,6 +90,13 @@ def test_a_store_keeps_every_row_and_gives_the_same_report(expected):
     assert_holds(reported("store.db"), expected["report"])
     assert_holds(after := rows_of("store.db"), before)
     assert {row["route"] for row in after["requests"] + after["spot_checks"]} == {"auto"}
+
+
+def test_check_leaves_an_older_store_for_its_own_release_to_use(expected, monkeypatch):
+    monkeypatch.setenv("PROBEROUTE_STORE", f"sqlite:///{Path('store.db').resolve()}")
+    before = rows_of("store.db")
+    (store,) = (each for each in check_setup(Path("router.yaml")) if each.subject == "store")
+    assert store.ok and "back it up" in store.detail and rows_of("store.db") == before
 
 
 def test_the_same_rows_give_the_same_report_in_postgresql(expected, postgres):

@@ -52,6 +52,13 @@ def test_a_change_of_capture_rate_does_not_tilt_the_sample(tmp_path):
     assert few.ids == everything.ids[:100] and 35 < few.texts.count("first") < 65
 
 
+def test_an_export_holds_only_one_routes_traffic(tmp_path):
+    traffic = Traffic(tmp_path).add(request(prompt="plain"), request(prompt="asked often", route="faq"))
+    traffic.config.write_text(traffic.config.read_text().replace("{", '{"routes": {"faq": {}}, ', 1))
+    assert exported(traffic).texts == ["plain"]
+    assert exported(traffic, "--route", "faq").texts == ["asked often"] and "--route faq" in traffic.said
+
+
 def test_only_what_a_probe_would_route_and_may_still_be_kept_is_exported(tmp_path):
     traffic = Traffic(tmp_path).add(
         request(reason="pinned", prompt="no"),

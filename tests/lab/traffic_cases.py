@@ -14,6 +14,7 @@ from tests.server.rig import new_store_file
 
 NOW = time.time()
 _REQUEST = {"time": NOW - 60, "client": "", "status": 200, "endpoint": "chat", "reference": "strong"}
+_REQUEST |= {"route": "auto"}
 _CHECK = {"time": NOW, "evidence": "", "backend": "cheap", "reference": "strong", "result": "judged"}
 
 
