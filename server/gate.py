@@ -25,6 +25,8 @@ _OPEN_PATHS = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
 _PROXY_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-real-ip"})
 _USAGE_A_MINUTE = 600  # enough for fifty open pages
 _BYTES_A_REQUEST = 48 * 2**10  # its sockets, tasks and buffers, before any body
+_MOST_LAG_S, _BURST_S = 0.2, 5  # a worker that stays this late for this long lets fewer requests in
+_ALWAYS_ROOM = 200  # requests. With fewer, the lag has another cause
 _TIME, _NAME_BYTES = struct.Struct("d"), 64  # of a bucket in the workers' file
 
 
@@ -46,6 +48,14 @@ class Gate:
         self.needs_keys = needs_keys or bool(keys)
         self._limits, self._rates = limits, rates
         self.in_flight = 0
+        self._room, self._kept_up_at = math.inf, monotonic()
+
+    def note_lag(self, lag_s: float) -> None:
+        """Each second, how late the event loop is. Short of CPU, it would queue until every request hung."""
+        if lag_s < _MOST_LAG_S:
+            self._room, self._kept_up_at = 1.25 * self._room, monotonic()
+        elif monotonic() - self._kept_up_at > _BURST_S:
+            self._room = max(0.75 * min(self._room, self.in_flight), _ALWAYS_ROOM)
 
     def refuse_other_sites(self, exchange: Exchange) -> None:
         """Without client keys, any page open in the user's browser could reach a loopback port."""
@@ -85,8 +95,10 @@ class Gate:
         if exchange.key_name and exchange.path == "/metrics":
             message = f"the metrics show every key's traffic, so they need one of {KEYS_VARIABLE}"
             raise HttpError(403, "key_not_allowed", message)
-        if self.in_flight >= (most := self._limits.max_in_flight):
+        if self.in_flight >= min(most := self._limits.max_in_flight, self._room):
             message = f"{most} requests are in flight, the gateway's limits.max_in_flight"
+            if self.in_flight < most:
+                message = "the gateway has too little CPU for this traffic; try again, or add workers"
             raise HttpError(503, "overloaded", message, headers=[(b"retry-after", b"1")])
         exchange.memory.take(_BYTES_A_REQUEST)
         self.in_flight += 1

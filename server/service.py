@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import re
+import time
 
 from starlette.types import Receive, Scope, Send
 
@@ -102,7 +103,9 @@ class Service:
 
     async def keep_house(self) -> None:
         while True:
+            due = time.monotonic() + 1
             await asyncio.sleep(1)
+            self.gateway.gate.note_lag(time.monotonic() - due)
             for monitor in self.gateway.monitors.values():
                 monitor.tick()
             if SHARED_FOLDER_VARIABLE in os.environ:  # another worker may be the one that is scraped

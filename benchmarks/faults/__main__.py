@@ -103,7 +103,7 @@ async def soak(options: argparse.Namespace) -> bool:
             for minute in range(1, options.minutes + 1):
                 await asyncio.sleep(started + 60 * minute - time.monotonic())
                 ended = [each for each in traffic.sent if each.ended_at > time.monotonic() - 60]
-                seconds = [each.seconds for each in ended]
+                seconds = [each.seconds for each in ended if each.result != "refused"]
                 cells = (
                     *(minute, process.memory_info().rss / 1e6, process.num_fds(), process.num_threads()),
                     (await traffic.metrics())["requests_in_flight"],
@@ -112,7 +112,8 @@ async def soak(options: argparse.Namespace) -> bool:
                 )
                 print(f"| {' | '.join(f'{cell:.4g}' for cell in cells)} |", flush=True)
         starving.cancel()
-        row, is_well = audit(site, traffic, books, last := await Books.of(site, traffic), None, False)
+        last = await Books.of(site, traffic)
+        row, is_well = audit(site, traffic, books, last, None, may_fail=False, may_refuse=True)
         print(f"\n{HEADER}\n{'|---' * (HEADER.count('|') - 1)}|\n{row}")
         is_well &= summarise(site, last)
         print(f"The gateway had {sum(process.cpu_times()[:2]) / (time.monotonic() - started):.0%} of a core.")

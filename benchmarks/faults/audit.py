@@ -16,7 +16,10 @@ from proberoute.router.store_config import StoreConfig
 from proberoute.store.database import Database
 from proberoute.store.schema import requests, spend, spot_checks
 
-HEADER = "| requests | failed | cut | slowest, s | scores | lost | store's $ | backends' $ | broken rules |"
+HEADER = (
+    "| requests | refused | failed | cut | slowest, s | scores | lost "
+    "| store's $ | backends' $ | broken rules |"
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,13 @@ def features_used(site: Site, books: Books) -> bool:
 
 
 def audit(
-    site: Site, traffic: Traffic, old: Books, new: Books, killed_at: float | None, may_fail: bool
+    site: Site,
+    traffic: Traffic,
+    old: Books,
+    new: Books,
+    killed_at: float | None,
+    may_fail: bool,
+    may_refuse: bool = False,
 ) -> tuple[str, bool]:
     """A row under HEADER, and whether all is well. `killed_at`: when a gateway's process was killed."""
     sent, calls = traffic.sent[old.sent :], list(site.calls.values())[old.calls :]
@@ -96,7 +105,8 @@ def audit(
 
     broken = {
         "hung": results["hung"] or new.metrics["requests_in_flight"],
-        "failed": not (may_fail or killed_at) and len(sent) - results["whole"],
+        "failed": not (may_fail or killed_at)
+        and len(sent) - results["whole"] - may_refuse * results["refused"],
         "billed twice": sum(map(is_billed_twice, sent)),
         "mispriced": sum(map(is_mispriced, sent)),
         "scores lost": sum(
@@ -120,7 +130,7 @@ def audit(
         }
     found = ", ".join(f"{rule} ({int(count)})" for rule, count in broken.items() if count)
     cells = [
-        *(f"{count:,}" for count in (len(sent), results["failed"], results["cut"])),
+        *(f"{count:,}" for count in (len(sent), results["refused"], results["failed"], results["cut"])),
         f"{max(each.seconds for each in sent):.1f}",
         *(f"{len(some):,}" for some in (scored, lost)),
         *(f"{usd:.4f}" for usd in (stored_usd, sum(call.get("usd", 0) for call in calls))),

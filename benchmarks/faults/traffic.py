@@ -30,7 +30,8 @@ class Sent:
     key: str
     path: str
     streams: bool
-    result: str = "hung"  # else: whole, failed (it was told so), or cut (its connection broke)
+    # Else: whole, refused (as overloaded), failed (it was told so), or cut (its connection broke).
+    result: str = "hung"
     request_id: str | None = None
     reason: str | None = None
     seconds: float = 0
@@ -96,7 +97,7 @@ class Traffic:
             content = await reply.read()
         is_whole = _LAST_EVENTS[sent.path] in content if sent.streams else reply.status == 200
         assert is_whole != (b'"error":{' in content), content[-300:]
-        sent.result = "whole" if is_whole else "failed"
+        sent.result = "whole" if is_whole else "refused" if b'"overloaded"' in content else "failed"
 
     def _body(self, path: str, ticket: str) -> dict[str, object]:
         prompt = self._chance.choice(self._prompts) + TICKET + ticket

@@ -2,13 +2,16 @@ import gzip
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import openai
 import pytest
 
+from proberoute.backends.errors import HttpError
 from proberoute.engine.logs import writing_logs
+from proberoute.router.config import Limits
 from proberoute.server.exchange import Exchange
-from proberoute.server.gate import is_open_to
+from proberoute.server.gate import Gate, Rates, is_open_to
 from tests.server import replies
 from tests.server.mock_backend import answer, failure, stream
 from tests.server.replies import PATHS, chunk
@@ -168,3 +171,26 @@ def test_requests_in_flight_are_limited_but_health_is_not(start):
         assert (rig.ask().status_code, rig.get("/readyz").status_code) == (503, 200)
         release.set()
     assert rig.ask().status_code == 200
+
+
+def test_a_worker_that_stays_behind_refuses_the_excess_until_it_catches_up(monkeypatch):
+    now = [0]
+    monkeypatch.setattr("proberoute.server.gate.monotonic", lambda: now[0])
+    gate = Gate([], False, Limits(), Rates())
+
+    def admits_after(lags_s, in_flight):
+        gate.in_flight = in_flight
+        for lag_s in lags_s:
+            now[0] += 1
+            gate.note_lag(lag_s)
+        try:
+            gate.admit(Mock(client="", key_name=""))
+        except HttpError as error:
+            assert error.status == 503 and "too little CPU" in str(error)
+            return False
+        return True
+
+    assert admits_after([1] * 4, in_flight=3000)  # a burst
+    assert not admits_after([1] * 4, in_flight=3000)
+    assert admits_after([1] * 60, in_flight=100)
+    assert admits_after([0] * 15, in_flight=3000)
