@@ -38,7 +38,8 @@ def add_records(connection: Connection, rows: Sequence[bytes]) -> list[Record]:
 def find_records(connection: Connection, client: str, any_id: str) -> Sequence[Record]:
     """By request id or completion id. Two come back if a backend gave the same id twice."""
     named = or_(requests.c.id == any_id, requests.c.completion_id == any_id)
-    query = select(requests).where(named, requests.c.client == client).limit(2)
+    # Given the bare column, SQLite would pick its index, and read every record of that client.
+    query = select(requests).where(named, requests.c.client + "" == client).limit(2)
     return connection.execute(query).mappings().all()
 
 

@@ -87,6 +87,7 @@ def test_no_query_reads_a_whole_table(tmp_path):
             ]
     steps = [step.detail for plan in plans for step in plan]
     assert sum(step.startswith("SEARCH") for step in steps) > 10
+    assert not any("ix_requests_client" in step for step in steps)  # one client may have all the records
     assert [
         step
         for step in steps
