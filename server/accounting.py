@@ -125,14 +125,13 @@ def _request_row(
         row["shadow_cost_usd"] = shadow_usd
     if check := trace.check:
         row["check"], row["p_answer_right"], row["check_s"] = check.result, check.p_right, check.seconds
-    if chances:
-        row["predicted_loss"] = chances[reference] - chances[trace.backend]
-    if (proposed := plan.proposed) and shadow_usd is not None:
-        row["shadow_backend"], row["shadow_reason"] = proposed.backend, proposed.reason
-        if proposed.usual_end:
-            row["predicted_loss"] = proposed.usual_end.loss
-        elif chances:
-            row["predicted_loss"] = chances[reference] - chances[proposed.backend]
+    shadowed = None if shadow_usd is None else plan.proposed
+    if shadowed:
+        row["shadow_backend"], row["shadow_reason"] = shadowed.backend, shadowed.reason
+    if shadowed and shadowed.usual_end:
+        row["predicted_loss"] = shadowed.usual_end.loss
+    elif chances:
+        row["predicted_loss"] = chances[reference] - chances[(shadowed or trace).backend]
     return row
 
 

@@ -17,10 +17,10 @@ _CLIENTS = {"chat": "Chat (opencode)", "responses": "Responses (Codex)", "messag
 
 
 def recording_summary(config: RouterConfig) -> str:
-    kept = [f"{config.capture.sample_rate * 100:g}% of prompts and answers"] * bool(
-        config.capture.sample_rate
-    )
-    kept += ["the labelled ones" if kept else "the labelled prompts and answers"] * _learns(config)
+    rate = config.capture.sample_rate
+    kept = [f"{rate * 100:g}% of prompts and answers"] if rate else []
+    if _learns(config):
+        kept.append("the labelled ones" if kept else "the labelled prompts and answers")
     texts = f"{' and '.join(kept)} for {config.text_days:g} days" if kept else "no prompts or answers"
     return f"{Database(config.store).name} keeps records for {config.store.keep_days:g} days, and {texts}."
 
